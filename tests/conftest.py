@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import optuna
+import pytest
+
+REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def reference_data():
+    """Third-party data that is kept beside the checkout, since it is not ours to ship."""
+    if not REFERENCE_DATA.is_dir():
+        pytest.skip("the third-party reference data is not beside this checkout")
+    return REFERENCE_DATA
+
+
+@pytest.fixture(autouse=True)
+def quiet_optuna():
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    yield
+    optuna.logging.set_verbosity(before)
