@@ -1,0 +1,256 @@
+"""A journal file in Optuna's format that survives SIGKILL and costs little per record.
+
+The file never shrinks. What a killed writer left of a record is overwritten with spaces, which
+JSON allows before the next record, so the byte offsets held by other readers stay valid.
+"""
+
+from __future__ import annotations
+
+import abc
+import json
+import os
+import re
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import BaseJournalBackend
+
+_logger = optuna.logging.get_logger("optuna.race")
+
+BLOCK_BYTES = 1 << 22
+# A lock covers one append, so one that stands this long has lost its owner.
+STALE_LOCK_SECONDS = 3.0
+
+_RECORD_START = b'{"op_code"'
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+Record = dict[str, Any]
+
+
+def open_journal(path: str | os.PathLike[str]) -> JournalStorage:
+    """Open or create a journal file as a storage that can be resumed after any kill.
+
+    The file is a standard Optuna journal, which the dashboard and Optuna's own
+    ``JournalFileBackend`` may read and write at the same time. Unlike that backend, this one mends
+    a record torn by a kill, and breaks a dead writer's lock within three seconds. Each record is
+    handed to the operating system at once, without waiting for the disk.
+
+    Example:
+        >>> storage = open_journal("tuning.log")
+        >>> study = optuna.create_study(study_name="anneal", storage=storage, load_if_exists=True)
+    """
+    return JournalStorage(JournalFile(path))
+
+
+class LineJournal(BaseJournalBackend):
+    """Turns a journal's bytes, wherever they come from, into numbered records."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # Records and bytes consumed: one value, so that Ctrl-C cannot update half of it.
+        self._position = (0, 0)
+
+    @abc.abstractmethod
+    def read_lines(self, offset: int) -> bytes:
+        """Whole lines from ``offset`` on: all of them, or at least ``BLOCK_BYTES``."""
+
+    @abc.abstractmethod
+    def append_lines(self, lines: bytes) -> None:
+        """Add whole lines at the end."""
+
+    def _found_debris(self, offset: int, length: int) -> None:
+        """Called for bytes that belong to no record."""
+
+    def append_logs(self, logs: list[Record]) -> None:
+        self.append_lines("".join([_to_json(log) + "\n" for log in logs]).encode())
+
+    def read_logs(self, log_number_from: int) -> Iterator[Record]:
+        count, offset = self._position if log_number_from >= self._position[0] else (0, 0)
+        while True:
+            block = self.read_lines(offset)
+            for line in block.split(b"\n")[:-1]:
+                record = _parse(line) or self._salvage(line, offset, count)
+                offset += len(line) + 1
+                count += record is not None
+                self._position = (count, offset)
+                if record is not None and count > log_number_from:
+                    yield record
+            if len(block) < BLOCK_BYTES:
+                return
+
+    def _salvage(self, line: bytes, offset: int, count: int) -> Record | None:
+        """The record that Optuna's own writer appended to a torn one; None for an empty line."""
+        if not line.strip():
+            return None
+        if count or line.lstrip().startswith(b"{"):
+            for start in re.finditer(re.escape(_RECORD_START), line):
+                if record := _parse(line[start.start() :]):
+                    self._found_debris(offset, start.start())
+                    return record
+        if not count:
+            raise _not_a_journal(self.path)
+        # Ids are positions in the log: to skip a record would give results to the wrong trials.
+        raise ValueError(
+            f"Record {count + 1} of the journal {self.path} is damaged: {line[:60]!r}. Restore "
+            f"that line, or keep what precedes it by copying the file's first {offset} bytes."
+        )
+
+
+class JournalFile(LineJournal):
+    """The file itself. It is opened anew for each call, which is what keeps NFS coherent."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(absolute_path(path))
+        self._name = str(self.path)
+        if not self.path.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch()
+        with self.path.open("rb") as file:
+            # Before anything is mended, as a mistyped path may name someone's database.
+            head = file.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip()
+            if not _RECORD_START.startswith(head[: len(_RECORD_START)]) and not _parse(
+                self.read_lines(0).partition(b"\n")[0]
+            ):
+                raise _not_a_journal(self.path)
+            torn = _is_torn(file.fileno())
+        if torn and self._is_writable():
+            self.append_lines(b"")
+
+    def read_lines(self, offset: int) -> bytes:
+        descriptor = os.open(self._name, os.O_RDONLY | _BINARY)
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            if size < offset:
+                raise RuntimeError(
+                    f"The journal {self.path} was cut or replaced while in use. Open it again."
+                )
+            wanted = BLOCK_BYTES
+            while size > offset:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+                block = os.read(descriptor, min(2 * wanted, size - offset))
+                end = block.rfind(b"\n") + 1
+                if end >= BLOCK_BYTES or 2 * wanted >= size - offset:
+                    return block[:end]
+                wanted *= 2
+            return b""
+        finally:
+            os.close(descriptor)
+
+    def append_lines(self, lines: bytes) -> None:
+        with _locked(self._name):
+            descriptor = os.open(self._name, os.O_RDWR | os.O_APPEND | _BINARY)
+            try:
+                if _is_torn(descriptor):
+                    self._mend_tail()
+                while lines:
+                    lines = lines[os.write(descriptor, lines) :]
+            finally:
+                os.close(descriptor)
+
+    def _mend_tail(self) -> None:
+        with self.path.open("r+b") as file:
+            size = start = file.seek(0, os.SEEK_END)
+            tail = b""
+            while start and b"\n" not in tail:
+                start = file.seek(max(0, size - 2 * len(tail) - 4096))
+                tail = file.read(size - start)
+            tail = tail.rpartition(b"\n")[2]
+            if _parse(tail):
+                file.write(b"\n")
+            elif tail.strip():
+                _logger.warning(f"Dropped an unfinished record at the end of {self.path}.")
+                file.seek(size - len(tail))
+                file.write(b" " * len(tail))
+
+    def _found_debris(self, offset: int, length: int) -> None:
+        if self._is_writable():
+            with _locked(self._name), self.path.open("r+b") as file:
+                file.seek(offset)
+                file.write(b" " * length)
+
+    def _is_writable(self) -> bool:
+        return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+
+
+_BINARY = getattr(os, "O_BINARY", 0)
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """Where a journal is, whatever becomes of the working directory."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"A journal is a file, such as 'tuning.log', but got the URL {path!r}.")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) and "op_code" in record else None
+
+
+def _is_torn(descriptor: int) -> bool:
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    os.lseek(descriptor, max(0, size - 1), os.SEEK_SET)
+    return os.read(descriptor, 1) not in (b"", b"\n")
+
+
+def _not_a_journal(path: Path) -> ValueError:
+    return ValueError(f"{path} is not an Optuna journal. Name a journal or a new file.")
+
+
+@contextmanager
+def _locked(journal: str) -> Iterator[None]:
+    """Hold the lock that Optuna's writers use: whoever creates ``<journal>.lock`` has it."""
+    lock = journal + ".lock"
+    descriptor = _create_lock(lock)
+    try:
+        try:
+            os.write(descriptor, f"{socket.gethostname()} {os.getpid()}".encode())
+        finally:
+            os.close(descriptor)
+        yield
+    finally:
+        with suppress(FileNotFoundError):  # Broken by a waiter while this process was stopped.
+            os.unlink(lock)
+
+
+def _create_lock(lock: str) -> int:
+    seen, since = None, 0.0
+    while True:
+        with suppress(FileExistsError):
+            return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666)
+        with suppress(FileNotFoundError):
+            if (current := _identity(lock)) != seen:
+                seen, since = current, time.monotonic()
+            waited = time.monotonic() - since
+            stale = waited > STALE_LOCK_SECONDS or (waited > 0.01 and _owner_is_dead(lock))
+            if stale and _identity(lock) == seen:
+                os.unlink(lock)
+            else:
+                time.sleep(min(0.0002 + waited / 4, 0.05))
+
+
+def _identity(lock: str) -> tuple[int, int]:
+    status = os.lstat(lock)
+    return status.st_ino, status.st_mtime_ns
+
+
+def _owner_is_dead(lock: str) -> bool:
+    """Known only for this module's locks, on the host that took them."""
+    import psutil
+
+    if os.path.islink(lock):
+        return False
+    try:
+        host, pid = Path(lock).read_text().split()
+        return host == socket.gethostname() and not psutil.pid_exists(int(pid))
+    except (OSError, ValueError):
+        return False
