@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 
-# Open MPI; MPICH, Intel MPI and Slurm's PMI-2; MVAPICH; Cray PALS; any srun step. SLURM_NTASKS is
-# left out, since a batch script has it too.
+# Open MPI; MPICH, Intel MPI and Slurm's PMI-2; MVAPICH; any srun step. SLURM_NTASKS is left out,
+# since a batch script has it too.
 _SIZE_VARIABLES = (
     "OMPI_COMM_WORLD_SIZE",
     "PMI_SIZE",
     "MV2_COMM_WORLD_SIZE",
     "SLURM_STEP_NUM_TASKS",
 )
+# PMIx and Cray PALS give a rank and no size.
+_RANK_VARIABLES = ("PMIX_RANK", "PALS_RANKID")
 
 
 def announced_size() -> int | None:
@@ -24,8 +27,10 @@ def announced_size() -> int | None:
 
 def launched() -> bool:
     """Whether ``mpirun`` or ``srun`` started this process among several ranks. Starts no MPI."""
-    size = announced_size()
-    if size is None:
-        # These launchers give a rank and no size.
-        return "PMIX_RANK" in os.environ or "PALS_RANKID" in os.environ
-    return size > 1
+    if (size := announced_size()) is not None:
+        return size > 1
+    # Any other launcher is recognised once the script has imported MPI itself.
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+        return bool(mpi.COMM_WORLD.Get_size() > 1)
+    return any(name in os.environ for name in _RANK_VARIABLES)

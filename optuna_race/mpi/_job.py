@@ -1,0 +1,132 @@
+"""Joining the MPI job, waiting in it cheaply, and ending it."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+from optuna_race.mpi._launcher import announced_size, launched
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+T = TypeVar("T")
+
+# How long the other ranks get to record their trials once the job is to end.
+GRACE_SECONDS = 2.0
+LONGEST_PAUSE_SECONDS = 0.003
+INTERRUPTED = 128 + signal.SIGINT
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+# Why the other ranks would never answer a further call, if that is so.
+_unavailable: str | None = None
+
+
+def world() -> Intracomm | None:
+    """All ranks of the job, or None if this process is alone."""
+    if _unavailable:
+        raise RuntimeError(_unavailable)
+    if not launched():
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            "This process was started as an MPI rank, but no MPI library could be loaded. Load "
+            "your cluster's MPI module, or install one with: pip install 'optuna-race[mpich]'"
+        ) from error
+    if MPI.COMM_WORLD.Get_size() > 1:
+        return MPI.COMM_WORLD
+    if size := announced_size():
+        library = MPI.Get_library_version().splitlines()[0].split(",")[0]
+        raise RuntimeError(
+            f"The launcher started {size} ranks, but the MPI library ({' '.join(library.split())}) "
+            "sees only this one, so the two do not match. Use that library's own mpirun, or give "
+            "srun the --mpi option that it needs."
+        )
+    return None
+
+
+def set_unavailable(reason: str | None) -> None:
+    """Make ``world`` refuse, where a collective call would hang."""
+    global _unavailable
+    _unavailable = reason
+
+
+def wait_for(ready: Callable[[], T | None], timeout: float = math.inf) -> T | None:
+    """Poll until ``ready`` gives a true value; None on timeout.
+
+    MPI's blocking calls spin on a core. Pauses here grow with the time already waited, so a quick
+    answer is seen quickly and a long wait costs next to nothing.
+    """
+    start = time.monotonic()
+    # Twice, since a probe may only fetch the message that the next one finds.
+    while not (result := ready() or ready()):
+        waited = time.monotonic() - start
+        if waited > timeout:
+            return None
+        time.sleep(min(waited / 2, LONGEST_PAUSE_SECONDS))
+    return result
+
+
+def exit_status(error: BaseException) -> int:
+    """The status that a shell would see if this ended a plain Python process."""
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return error.code or 0
+    return 1
+
+
+def report(comm: Intracomm, error: BaseException) -> None:
+    """Say why this rank ends the job, in one write so that ranks do not interleave."""
+    if isinstance(error, KeyboardInterrupt):
+        return
+    if isinstance(error, SystemExit):
+        text = f"called sys.exit({error.code!r}), which ends the job.\n"
+    else:
+        text = "failed, which ends the job:\n" + "".join(traceback.format_exception(error))
+    sys.stderr.write(f"Rank {comm.Get_rank()} {text}")
+
+
+def abort(comm: Intracomm, status: int) -> NoReturn:
+    """End every rank. A rank that merely exits waits in MPI_Finalize for all the others."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    try:
+        time.sleep(0.2)  # The launcher drops output that it has not forwarded yet.
+    finally:
+        comm.Abort(status)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep BLAS and OpenMP to one thread a rank, unless the user has chosen a number."""
+    if any(os.environ.get(name) for name in _THREAD_VARIABLES):
+        yield
+        return
+    from threadpoolctl import threadpool_limits
+
+    # The variables reach child processes, and libraries that are not loaded yet.
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        for name in _THREAD_VARIABLES:
+            os.environ.pop(name, None)
