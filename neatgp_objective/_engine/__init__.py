@@ -1,0 +1,5 @@
+"""The compiled engine.
+
+Breeding (``forest``, ``variation``, ``species``, ``breeding``) knows only the arities of symbols.
+Evaluation (``kernels``, ``evaluator``) knows only symbolic regression. ``loop`` joins the two.
+"""

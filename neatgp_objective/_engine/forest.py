@@ -1,0 +1,144 @@
+"""Trees, stored so that each distinct subtree exists once.
+
+A tree is the number of its root node. Nodes never change and children come before their parents.
+A child therefore shares all but one path with its parent, equal subtrees have equal numbers,
+and whatever is known about a subtree can be kept in an array indexed by node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neatgp_objective._engine.jit import Entry, Floats, Ints, compiled
+
+# Columns of Forest.nodes. Child k is in column CHILD + k. Depth counts levels: a leaf has 1.
+SYMBOL, ARITY, SIZE, DEPTH, CHILD = range(5)
+MAX_DEPTH = 18
+NONE = -1
+
+
+class Symbols(NamedTuple):
+    """All that breeding knows of a primitive set. Functions come first, ephemerals last."""
+
+    arities: Ints
+    functions: Ints  # the function symbols that may be drawn
+    first_terminal: int
+    first_ephemeral: int  # each leaf with a symbol from here on has a constant of its own
+
+
+class Forest(NamedTuple):
+    symbols: Symbols
+    nodes: Ints
+    constants: Floats  # by node
+    table: Ints  # open addressing, from a node's symbol and children to its number
+    count: Ints  # one element: the number of nodes in use
+    work: Ints  # scratch rows for walking a tree without recursion
+
+
+def new_forest(symbols: Symbols, capacity: int) -> Forest:
+    capacity = 1 << capacity.bit_length()
+    return Forest(
+        symbols,
+        nodes=np.empty((capacity, CHILD + symbols.arities.max()), np.int64),
+        constants=np.empty(capacity),
+        table=np.full(2 * capacity, NONE, np.int64),
+        count=np.zeros(1, np.int64),
+        work=np.empty((capacity, 4), np.int64),
+    )
+
+
+@compiled
+def add_draft(forest: Forest) -> int:
+    """Return the node that equals the draft, adding it if it is new.
+
+    The draft is the first unused row, in which the caller has set the symbol and the children.
+    """
+    nodes, table = forest.nodes, forest.table
+    draft: int = forest.count[0]
+    symbol = nodes[draft, SYMBOL]
+    arity = forest.symbols.arities[symbol]
+    key, size, depth = symbol, 0, 0
+    for k in range(arity):
+        child = nodes[draft, CHILD + k]
+        key = key * 1_000_003 + child
+        size += nodes[child, SIZE]
+        depth = max(depth, nodes[child, DEPTH])
+
+    if symbol < forest.symbols.first_ephemeral:
+        bucket = ((key * 0x2545F4914F6CDD1D) >> 32) & (len(table) - 1)
+        while table[bucket] != NONE:
+            # The hash only says where to look. Identity is decided by the whole content.
+            known: int = table[bucket]
+            same = nodes[known, SYMBOL] == symbol
+            for k in range(arity):
+                same &= nodes[known, CHILD + k] == nodes[draft, CHILD + k]
+            if same:
+                return known
+            bucket = (bucket + 1) & (len(table) - 1)
+        table[bucket] = draft
+
+    nodes[draft, ARITY] = arity
+    nodes[draft, SIZE] = size + 1
+    nodes[draft, DEPTH] = depth + 1
+    forest.count[0] += 1
+    return draft
+
+
+@Entry
+def transplant(old: Forest, new: Forest, roots: Ints) -> None:
+    """Copy the trees at ``roots`` into another forest, and renumber ``roots`` in place."""
+    moved = old.work[:, 0]
+    for node in range(old.count[0]):
+        moved[node] = NONE
+    for i in range(len(roots)):
+        moved[roots[i]] = 0
+    for node in range(old.count[0] - 1, -1, -1):
+        if moved[node] != NONE:
+            for k in range(old.nodes[node, ARITY]):
+                moved[old.nodes[node, CHILD + k]] = 0
+
+    for node in range(old.count[0]):
+        if moved[node] != NONE:
+            draft = new.count[0]
+            new.nodes[draft, SYMBOL] = old.nodes[node, SYMBOL]
+            new.constants[draft] = old.constants[node]
+            for k in range(old.nodes[node, ARITY]):
+                new.nodes[draft, CHILD + k] = moved[old.nodes[node, CHILD + k]]
+            moved[node] = add_draft(new)
+    for i in range(len(roots)):
+        roots[i] = moved[roots[i]]
+
+
+_add_draft = Entry(add_draft)
+
+# A tree outside a forest: (symbol, constant) for each node, in prefix order.
+Prefix = Sequence[tuple[int, float]]
+
+
+def plant(forest: Forest, prefix: Prefix) -> int:
+    """Add a tree to the forest and return its root."""
+    if forest.count[0] + len(prefix) > len(forest.nodes):
+        raise MemoryError("The forest has no room for this tree.")
+    stack: list[int] = []
+    for symbol, constant in reversed(prefix):
+        draft = forest.count[0]
+        forest.nodes[draft, SYMBOL] = symbol
+        forest.constants[draft] = constant
+        for k in range(forest.symbols.arities[symbol]):
+            forest.nodes[draft, CHILD + k] = stack.pop()
+        stack.append(_add_draft(forest))
+    return stack.pop()
+
+
+def read_prefix(forest: Forest, root: int) -> Iterator[tuple[int, float]]:
+    """Undo :func:`plant`."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        row = forest.nodes[node].tolist()
+        ephemeral = row[SYMBOL] >= forest.symbols.first_ephemeral
+        yield row[SYMBOL], float(forest.constants[node]) if ephemeral else 0.0
+        stack.extend(reversed(row[CHILD : CHILD + row[ARITY]]))
