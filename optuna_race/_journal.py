@@ -27,6 +27,7 @@ BLOCK_BYTES = 1 << 22
 # A lock covers one append, so one that stands this long has lost its owner.
 STALE_LOCK_SECONDS = 3.0
 
+_BINARY = getattr(os, "O_BINARY", 0)
 _RECORD_START = b'{"op_code"'
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -74,8 +75,9 @@ class LineJournal(BaseJournalBackend):
         count, offset = self._position if log_number_from >= self._position[0] else (0, 0)
         while True:
             block = self.read_lines(offset)
-            for line in block.split(b"\n")[:-1]:
-                record = _parse(line) or self._salvage(line, offset, count)
+            lines = block.split(b"\n")[:-1]
+            for line, parsed in zip(lines, _parse_all(lines), strict=True):
+                record = parsed or self._salvage(line, offset, count)
                 offset += len(line) + 1
                 count += record is not None
                 self._position = (count, offset)
@@ -88,13 +90,10 @@ class LineJournal(BaseJournalBackend):
         """The record that Optuna's own writer appended to a torn one; None for an empty line."""
         if not line.strip():
             return None
-        if count or line.lstrip().startswith(b"{"):
-            for start in re.finditer(re.escape(_RECORD_START), line):
-                if record := _parse(line[start.start() :]):
-                    self._found_debris(offset, start.start())
-                    return record
-        if not count:
-            raise _not_a_journal(self.path)
+        for start in re.finditer(re.escape(_RECORD_START), line):
+            if record := _parse(line[start.start() :]):
+                self._found_debris(offset, start.start())
+                return record
         # Ids are positions in the log: to skip a record would give results to the wrong trials.
         raise ValueError(
             f"Record {count + 1} of the journal {self.path} is damaged: {line[:60]!r}. Restore "
@@ -113,11 +112,9 @@ class JournalFile(LineJournal):
             self.path.touch()
         with self.path.open("rb") as file:
             # Before anything is mended, as a mistyped path may name someone's database.
-            head = file.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip()
-            if not _RECORD_START.startswith(head[: len(_RECORD_START)]) and not _parse(
-                self.read_lines(0).partition(b"\n")[0]
-            ):
-                raise _not_a_journal(self.path)
+            first = file.read(BLOCK_BYTES).lstrip().partition(b"\n")[0]
+            if not (_RECORD_START.startswith(first[: len(_RECORD_START)]) or _parse(first)):
+                raise ValueError(f"{self.path} is not an Optuna journal. Name one, or a new file.")
             torn = _is_torn(file.fileno())
         if torn and self._is_writable():
             self.append_lines(b"")
@@ -130,12 +127,12 @@ class JournalFile(LineJournal):
                 raise RuntimeError(
                     f"The journal {self.path} was cut or replaced while in use. Open it again."
                 )
-            wanted = BLOCK_BYTES
+            wanted = 2 * BLOCK_BYTES
             while size > offset:
                 os.lseek(descriptor, offset, os.SEEK_SET)
-                block = os.read(descriptor, min(2 * wanted, size - offset))
+                block = os.read(descriptor, min(wanted, size - offset))
                 end = block.rfind(b"\n") + 1
-                if end >= BLOCK_BYTES or 2 * wanted >= size - offset:
+                if end >= BLOCK_BYTES or wanted >= size - offset:
                     return block[:end]
                 wanted *= 2
             return b""
@@ -178,9 +175,6 @@ class JournalFile(LineJournal):
         return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
 
 
-_BINARY = getattr(os, "O_BINARY", 0)
-
-
 def absolute_path(path: str | os.PathLike[str]) -> Path:
     """Where a journal is, whatever becomes of the working directory."""
     if "://" in os.fspath(path):
@@ -190,20 +184,28 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
 
 def _parse(line: bytes) -> Record | None:
     try:
-        record = json.loads(line)
+        return _as_record(json.loads(line))
     except ValueError:
         return None
-    return record if isinstance(record, dict) and "op_code" in record else None
+
+
+def _parse_all(lines: list[bytes]) -> list[Record | None]:
+    if len(lines) > 1:
+        with suppress(ValueError):  # One call for all is over twice as fast.
+            values = json.loads(b"[" + b",".join(lines) + b"]")
+            if len(values) == len(lines):
+                return [_as_record(value) for value in values]
+    return [_parse(line) for line in lines]
+
+
+def _as_record(value: object) -> Record | None:
+    return value if isinstance(value, dict) and "op_code" in value else None
 
 
 def _is_torn(descriptor: int) -> bool:
     size = os.lseek(descriptor, 0, os.SEEK_END)
     os.lseek(descriptor, max(0, size - 1), os.SEEK_SET)
     return os.read(descriptor, 1) not in (b"", b"\n")
-
-
-def _not_a_journal(path: Path) -> ValueError:
-    return ValueError(f"{path} is not an Optuna journal. Name a journal or a new file.")
 
 
 @contextmanager

@@ -111,7 +111,11 @@ def abort(comm: Intracomm, status: int) -> NoReturn:
     try:
         time.sleep(0.2)  # The launcher drops output that it has not forwarded yet.
     finally:
-        comm.Abort(status)
+        try:
+            comm.Abort(status)
+        finally:
+            time.sleep(GRACE_SECONDS)  # MPICH's Abort returns before its launcher has acted.
+            os._exit(status)
 
 
 @contextmanager

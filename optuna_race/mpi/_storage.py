@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 import uuid
@@ -138,6 +139,18 @@ class RankStorage(JournalStorage):
         if template_trial is None:
             self._study_of_own_trial[trial_id] = study_id
         return trial_id
+
+    def get_trial(self, trial_id: int) -> FrozenTrial:
+        trial = super().get_trial(trial_id)
+        if trial_id in self._study_of_own_trial:
+            # Optuna's Trial writes into these, and expects the storage to have replaced its own.
+            trial = copy.copy(trial)
+            trial.params = dict(trial.params)
+            trial.distributions = dict(trial.distributions)
+            trial.intermediate_values = dict(trial.intermediate_values)
+            trial.user_attrs = dict(trial.user_attrs)
+            trial.system_attrs = dict(trial.system_attrs)
+        return trial
 
     def set_trial_state_values(
         self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
