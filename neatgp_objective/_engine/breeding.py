@@ -210,6 +210,6 @@ def with_room(forest: Forest, roots: Ints) -> Forest:
     if forest.count[0] + room <= len(forest.nodes):
         return forest
     n_alive = min(forest.count[0], forest.nodes[roots, SIZE].sum())
-    larger = new_forest(forest.symbols, int(max(2 * (n_alive + room), len(forest.nodes) - 1)))
+    larger = new_forest(forest.symbols, int(max(2 * (n_alive + room), len(forest.nodes))))
     transplant(forest, larger, roots)
     return larger

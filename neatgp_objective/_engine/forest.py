@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from neatgp_objective._engine.jit import Entry, Floats, Ints, compiled
+from neatgp_objective._engine.sketch import WORDS, Sketches, add_branch
 
 # Columns of Forest.nodes. Child k is in column CHILD + k. Depth counts levels: a leaf has 1.
-SYMBOL, ARITY, SIZE, DEPTH, CHILD = range(5)
+SYMBOL, ARITY, SIZE, DEPTH, _LAST_PARENT, _EARLIER_PARENT, CHILD = range(7)
 MAX_DEPTH = 18
 NONE = -1
 
@@ -33,18 +34,19 @@ class Forest(NamedTuple):
     symbols: Symbols
     nodes: Ints
     constants: Floats  # by node
-    table: Ints  # open addressing, from a node's symbol and children to its number
+    sketches: Sketches  # by node
+    leaves: Ints  # by symbol
     count: Ints  # one element: the number of nodes in use
     work: Ints  # scratch rows for walking a tree without recursion
 
 
 def new_forest(symbols: Symbols, capacity: int) -> Forest:
-    capacity = 1 << capacity.bit_length()
     return Forest(
         symbols,
         nodes=np.empty((capacity, CHILD + symbols.arities.max()), np.int64),
         constants=np.empty(capacity),
-        table=np.full(2 * capacity, NONE, np.int64),
+        sketches=np.empty((capacity, WORDS), np.uint64),
+        leaves=np.full(len(symbols.arities), NONE, np.int64),
         count=np.zeros(1, np.int64),
         work=np.empty((capacity, 4), np.int64),
     )
@@ -56,33 +58,44 @@ def add_draft(forest: Forest) -> int:
 
     The draft is the first unused row, in which the caller has set the symbol and the children.
     """
-    nodes, table = forest.nodes, forest.table
+    nodes = forest.nodes
     draft: int = forest.count[0]
     symbol = nodes[draft, SYMBOL]
     arity = forest.symbols.arities[symbol]
-    key, size, depth = symbol, 0, 0
+    newest_child, size, depth = NONE, 0, 0
     for k in range(arity):
         child = nodes[draft, CHILD + k]
-        key = key * 1_000_003 + child
+        newest_child = max(newest_child, child)
         size += nodes[child, SIZE]
         depth = max(depth, nodes[child, DEPTH])
 
-    if symbol < forest.symbols.first_ephemeral:
-        bucket = ((key * 0x2545F4914F6CDD1D) >> 32) & (len(table) - 1)
-        while table[bucket] != NONE:
-            # The hash only says where to look. Identity is decided by the whole content.
-            known: int = table[bucket]
+    if arity > 0:
+        # An equal node would be listed under the same child. No hash is involved, so none can
+        # collide, and the list is empty whenever that child is itself new.
+        known: int = nodes[newest_child, _LAST_PARENT]
+        while known != NONE:
             same = nodes[known, SYMBOL] == symbol
             for k in range(arity):
                 same &= nodes[known, CHILD + k] == nodes[draft, CHILD + k]
             if same:
                 return known
-            bucket = (bucket + 1) & (len(table) - 1)
-        table[bucket] = draft
+            known = nodes[known, _EARLIER_PARENT]
+        nodes[draft, _EARLIER_PARENT] = nodes[newest_child, _LAST_PARENT]
+        nodes[newest_child, _LAST_PARENT] = draft
+    elif symbol < forest.symbols.first_ephemeral:
+        known = forest.leaves[symbol]
+        if known != NONE:
+            return known
+        forest.leaves[symbol] = draft
 
     nodes[draft, ARITY] = arity
     nodes[draft, SIZE] = size + 1
     nodes[draft, DEPTH] = depth + 1
+    nodes[draft, _LAST_PARENT] = NONE
+    for word in range(WORDS):
+        forest.sketches[draft, word] = 0
+    for k in range(arity):
+        add_branch(forest.sketches, draft, nodes[draft, CHILD + k], arity, k)
     forest.count[0] += 1
     return draft
 

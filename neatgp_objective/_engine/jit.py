@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 import filelock
 import numba
 import numpy as np
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -45,6 +46,17 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 def reordered(function: Callable[P, R]) -> Callable[P, R]:
     """Like :func:`compiled`, for sums that may be taken in any order and so be vectorised."""
     return compiled(function, fastmath={"reassoc", "contract"})
+
+
+def instruction(signature: Any, emit: Callable[..., Any]) -> Any:
+    """Give compiled code a function that is one LLVM instruction, ``emit(builder, *arguments)``."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return emit(builder, *arguments)
+
+    if len(signature.args) == 1:
+        return intrinsic(lambda _context, a: (signature, generate))
+    return intrinsic(lambda _context, a, b, c: (signature, generate))
 
 
 def interpreted(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,23 +1,23 @@
 """The functions of symbolic regression, on vectors of float64.
 
 libm's sin, cos, tan, tanh and log take one number at a time. These have no branch in their loops,
-so that LLVM vectorises them. Each reduces its argument with fused multiply-adds and then evaluates
-a short polynomial or fraction. Processors without that instruction get libm.
+so that LLVM vectorises them. One loop reduces the argument and a second evaluates a polynomial or a
+fraction: in a single loop the chain of dependent instructions is too long for the processor to
+overlap. A kernel returns how many arguments were outside its range, and libm redoes those.
+Processors without fused multiply-add get libm throughout.
 """
 
 from __future__ import annotations
 
 import math
 import platform
-from collections.abc import Callable
-from typing import Any
+import sys
 
 import numba
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
-from neatgp_objective._engine.jit import Floats, compiled, inlined
+from neatgp_objective._engine.jit import Floats, compiled, inlined, instruction
 
 ADD, SUB, MUL, DIV, SIN, COS, LOG, SQRT, TAN, TANH, EXP, SQUARE = range(12)
 N_FUNCTIONS = 12
@@ -39,7 +39,7 @@ _REDUCIBLE = 2.0**46
 _PI = (math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33)  # to 159 bits, in three parts
 _LN2 = (math.log(2.0), 2.3190468138462996e-17)
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_SMALLEST_NORMAL = 2.0**-1022
+_SMALLEST_NORMAL, _LARGEST = sys.float_info.min, sys.float_info.max
 
 # Chebyshev fits in z = r * r, lowest power first: (sin(r) / r - 1) / z for |r| <= 1.59 ...
 _SINE = (
@@ -65,14 +65,7 @@ _ATANH = (
 )
 
 
-def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
-    return signature, lambda _context, builder, _signature, args: emit(builder, *args)
-
-
-@intrinsic
-def _fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
-    real = numba.float64
-    return _instruction(real(real, real, real), lambda builder, *args: builder.fma(*args))
+_fma = instruction(numba.float64(*[numba.float64] * 3), lambda builder, *abc: builder.fma(*abc))
 
 
 @inlined
@@ -102,56 +95,89 @@ def _minus_pi_times(x: float, k: float) -> float:
 
 
 @inlined
-def _sine(x: float, phase: float) -> float:
+def _too_large(x: float) -> bool:
+    return abs(x) > _REDUCIBLE
+
+
+@inlined
+def _abnormal(x: float) -> bool:
+    """Subnormal, infinite or NaN."""
+    return ((x != 0.0) & (abs(x) < _SMALLEST_NORMAL)) | (not abs(x) <= _LARGEST)
+
+
+@inlined
+def _sine(x: Floats, phase: float, out: Floats) -> int:
     """sin(x + phase * pi)."""
-    rounded = _fma(x, 1 / math.pi, phase) + _ROUNDER
-    r = _minus_pi_times(x, (rounded - _ROUNDER) - phase)
-    z = r * r
-    value = _fma(r * z, _polynomial(z, _SINE), r)
-    return _real(_bits(value) ^ (_bits(rounded) << 63))  # odd multiples of pi flip the sign
+    n_missed = 0
+    for i in range(len(out)):
+        n_missed += _too_large(x[i])
+        rounded = _fma(x[i], 1 / math.pi, phase) + _ROUNDER
+        r = _minus_pi_times(x[i], (rounded - _ROUNDER) - phase)
+        out[i] = _real(_bits(r) ^ (_bits(rounded) << 63))  # odd multiples of pi flip the sign
+    for i in range(len(out)):
+        r = out[i]
+        z = r * r
+        out[i] = _fma(r * z, _polynomial(z, _SINE), r)
+    return n_missed
 
 
 @inlined
-def _tan(x: float) -> float:
-    rounded = _fma(x, 2 / math.pi, _ROUNDER)
-    r = _minus_pi_times(x, 0.5 * (rounded - _ROUNDER))
-    z = r * r
-    # Lambert's continued fraction, cut after nine terms.
-    p = _fma(r * z, _fma(_fma(z - 990.0, z, 135135.0), z, -4729725.0), 34459425.0 * r)
-    q = _fma(_fma(_fma(_fma(45.0, z, -13860.0), z, 945945.0), z, -16216200.0), z, 34459425.0)
-    odd = _bits(rounded) & 1
-    value: float = (-q if odd else p) / (p if odd else q)
-    return value
+def _tan(x: Floats, out: Floats) -> int:
+    n_missed = 0
+    for i in range(len(out)):
+        n_missed += _too_large(x[i])
+        out[i] = _minus_pi_times(x[i], 0.5 * (_fma(x[i], 2 / math.pi, _ROUNDER) - _ROUNDER))
+    for i in range(len(out)):
+        r = out[i]
+        z = r * r
+        # Lambert's continued fraction, cut after nine terms.
+        p = _fma(r * z, _fma(_fma(z - 990.0, z, 135135.0), z, -4729725.0), 34459425.0 * r)
+        q = _fma(_fma(_fma(_fma(45.0, z, -13860.0), z, 945945.0), z, -16216200.0), z, 34459425.0)
+        odd = _bits(_fma(x[i], 2 / math.pi, _ROUNDER)) << 63 < 0
+        out[i] = (-q if odd else p) / (p if odd else q)
+    return n_missed
 
 
 @inlined
-def _tanh(x: float) -> float:
-    size = 20.0 if abs(x) > 20.0 else abs(x)  # written so that NaN passes through
-    rounded = _fma(size, 2 / _LN2[0], _ROUNDER)
-    k = rounded - _ROUNDER
-    r = _fma(k, -_LN2[1] / 2, _fma(k, -_LN2[0] / 2, size))
-    z = r * r
-    # tanh(r) = p / q, by six terms of the same fraction. Then add k ln(2) / 2 back to r.
-    p = _fma(r * z, _fma(21 / 10395, z, 1260 / 10395), r)
-    q = _fma(_fma(_fma(1 / 10395, z, 210 / 10395), z, 4725 / 10395), z, 1.0)
-    power = _real((_bits(rounded) + 1023) << 52)  # 2 ** k
-    less, more = power - 1.0, power + 1.0
-    return math.copysign(_fma(more, p, less * q) / _fma(less, p, more * q), x)
+def _tanh(x: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        size = 20.0 if abs(x[i]) > 20.0 else abs(x[i])  # written so that NaN passes through
+        k = _fma(size, 2 / _LN2[0], _ROUNDER) - _ROUNDER
+        out[i] = _fma(k, -_LN2[1] / 2, _fma(k, -_LN2[0] / 2, size))
+    for i in range(len(out)):
+        r = out[i]
+        z = r * r
+        # tanh(r) = p / q, by six terms of the same fraction. Then add k ln(2) / 2 back to r.
+        p = _fma(r * z, _fma(21 / 10395, z, 1260 / 10395), r)
+        q = _fma(_fma(_fma(1 / 10395, z, 210 / 10395), z, 4725 / 10395), z, 1.0)
+        size = 20.0 if abs(x[i]) > 20.0 else abs(x[i])
+        power = _real((_bits(_fma(size, 2 / _LN2[0], _ROUNDER)) + 1023) << 52)  # 2 ** k
+        less, more = power - 1.0, power + 1.0
+        out[i] = math.copysign(_fma(more, p, less * q) / _fma(less, p, more * q), x[i])
 
 
 @inlined
-def _log(x: float) -> float:
+def _split(x: float) -> tuple[float, float]:
+    """Write |x| as mantissa * 2 ** exponent, with the mantissa in [sqrt(1/2), sqrt(2))."""
+    shifted = _bits(abs(x)) + ((1023 << 52) - _SQRT_HALF_BITS)
+    biased = _real(((shifted >> 52) & 0x7FF) | _bits(_ROUNDER))
+    return _real((shifted & (2**52 - 1)) + _SQRT_HALF_BITS), biased - (_ROUNDER + 1023.0)
+
+
+@inlined
+def _log(x: Floats, out: Floats) -> int:
     """ln|x|, and 0 at 0."""
-    size = abs(x)
-    subnormal = size < _SMALLEST_NORMAL
-    shifted = _bits(size * (2.0**54 if subnormal else 1.0)) + ((1023 << 52) - _SQRT_HALF_BITS)
-    mantissa = _real((shifted & (2**52 - 1)) + _SQRT_HALF_BITS)  # in [sqrt(1/2), sqrt(2))
-    biased = _real(((shifted >> 52) & 0x7FF) | _bits(_ROUNDER)) - _ROUNDER
-    exponent = biased - (1023.0 + 54.0 if subnormal else 1023.0)
-    r = (mantissa - 1.0) / (mantissa + 1.0)
-    z = r * r
-    value: float = _fma(exponent, _LN2[0], _fma(r * z, _polynomial(z, _ATANH), r + r))
-    return value if (size > 0.0) & (size < math.inf) else size
+    n_missed = 0
+    for i in range(len(out)):
+        n_missed += _abnormal(x[i])
+        mantissa = _split(x[i])[0]
+        out[i] = (mantissa - 1.0) / (mantissa + 1.0)
+    for i in range(len(out)):
+        r = out[i]
+        z = r * r
+        value = _fma(_split(x[i])[1], _LN2[0], _fma(r * z, _polynomial(z, _ATANH), r + r))
+        out[i] = value if x[i] != 0.0 else 0.0
+    return n_missed
 
 
 @inlined
@@ -173,7 +199,7 @@ def _apply_libm(function: int, x: float) -> float:
 def apply(function: int, a: Floats, b: Floats, out: Floats) -> None:
     """Fill ``out``, which must overlap neither argument. Unary functions ignore ``b``."""
     n = len(out)
-    any_huge = False
+    n_missed = 0
     if function == ADD:
         for i in range(n):
             out[i] = a[i] + b[i]
@@ -196,21 +222,14 @@ def apply(function: int, a: Floats, b: Floats, out: Floats) -> None:
         for i in range(n):
             out[i] = _apply_libm(function, a[i])
     elif function == TANH:
-        for i in range(n):
-            out[i] = _tanh(a[i])
+        _tanh(a, out)
     elif function == LOG:
-        for i in range(n):
-            out[i] = _log(a[i])
+        n_missed = _log(a, out)
     elif function == TAN:
-        for i in range(n):
-            any_huge |= abs(a[i]) > _REDUCIBLE
-            out[i] = _tan(a[i])
+        n_missed = _tan(a, out)
     else:
-        phase = 0.5 if function == COS else 0.0
+        n_missed = _sine(a, 0.5 if function == COS else 0.0, out)
+    if n_missed > 0:
         for i in range(n):
-            any_huge |= abs(a[i]) > _REDUCIBLE
-            out[i] = _sine(a[i], phase)
-    if any_huge:
-        for i in range(n):
-            if abs(a[i]) > _REDUCIBLE:
+            if _abnormal(a[i]) if function == LOG else _too_large(a[i]):
                 out[i] = _apply_libm(function, a[i])

@@ -21,7 +21,7 @@ from neatgp_objective._engine.rng import Rng
 from neatgp_objective._engine.species import speciate
 from neatgp_objective._engine.variation import FULL_DEPTH, full_tree
 
-_FIRST_CAPACITY = 2**16 - 1  # nodes: enough for most runs at the default size
+_FIRST_CAPACITY = 2**16  # nodes: enough for most runs at the default size
 # Compiled code is deaf to Ctrl-C, so it returns after about this many rows times trees.
 _WORK_PER_CALL = 2**22
 

@@ -9,6 +9,7 @@ import numpy as np
 from neatgp_objective._engine.forest import ARITY, CHILD, DEPTH, NONE, SIZE, Forest
 from neatgp_objective._engine.jit import Ints, compiled, inlined
 from neatgp_objective._engine.rng import Rng, below
+from neatgp_objective._engine.sketch import compare
 
 
 class Species(NamedTuple):
@@ -25,43 +26,49 @@ def new_species(population_size: int) -> Species:
     return Species(*(np.zeros(length, np.int64) for length in lengths))
 
 
-@inlined
-def dissimilarity(forest: Forest, a: int, b: int, beta: float, enough: float) -> float:
-    """Equation 1 of Trujillo et al. (2020), or a lower bound on it of at least ``enough``.
-
-    Two subtrees at one position have at least their difference in size outside the shared
-    structure. Walking down only raises that count, so most comparisons end near the roots.
-    """
+@compiled
+def _shared_structure(forest: Forest, a: int, b: int) -> tuple[int, int]:
+    """Count the nodes outside the trees' shared structure, and its levels below the root."""
     nodes, pairs = forest.nodes, forest.work
-    n_nodes = nodes[a, SIZE] + nodes[b, SIZE] - 2
-    n_levels = nodes[a, DEPTH] + nodes[b, DEPTH] - 2
-    if n_nodes == 0:
-        return 0.0
-    unshared = abs(nodes[a, SIZE] - nodes[b, SIZE])
-    least_depth_term = (1.0 - beta) * abs(nodes[a, DEPTH] - nodes[b, DEPTH]) / n_levels
-
     pairs[0, 0], pairs[0, 1], pairs[0, 2] = a, b, 0
-    visited, end, deepest = 0, 1, 0  # `deepest` counts the levels below the root
+    visited, end, n_unshared, deepest = 0, 1, 0, 0
     while visited < end:
-        bound: float = beta * unshared / n_nodes + least_depth_term
-        if bound >= enough:
-            return bound
         x, y, level = pairs[visited, 0], pairs[visited, 1], pairs[visited, 2]
         visited += 1
         deepest = max(deepest, level)
         if x == y:
             deepest = max(deepest, level + nodes[x, DEPTH] - 1)
         elif nodes[x, ARITY] != nodes[y, ARITY]:
-            unshared += 2 * min(nodes[x, SIZE], nodes[y, SIZE]) - 2
+            n_unshared += nodes[x, SIZE] + nodes[y, SIZE] - 2
         else:
-            unshared -= abs(nodes[x, SIZE] - nodes[y, SIZE])
             for k in range(nodes[x, ARITY]):
-                child_x, child_y = nodes[x, CHILD + k], nodes[y, CHILD + k]
-                unshared += abs(nodes[child_x, SIZE] - nodes[child_y, SIZE])
-                pairs[end, 0], pairs[end, 1], pairs[end, 2] = child_x, child_y, level + 1
+                pairs[end, 0], pairs[end, 1] = nodes[x, CHILD + k], nodes[y, CHILD + k]
+                pairs[end, 2] = level + 1
                 end += 1
-    delta: float = beta * unshared / n_nodes + (1.0 - beta) * (n_levels - 2 * deepest) / n_levels
+    return n_unshared, deepest
+
+
+@inlined
+def dissimilarity(forest: Forest, a: int, b: int, beta: float, enough: float) -> float:
+    """Equation 1 of Trujillo et al. (2020), or a lower bound on it of at least ``enough``."""
+    nodes = forest.nodes
+    n_nodes = nodes[a, SIZE] + nodes[b, SIZE] - 2
+    n_levels = nodes[a, DEPTH] + nodes[b, DEPTH] - 2
+    if n_nodes == 0:
+        return 0.0
+    n_unshared, deepest = compare(forest.sketches, a, b)
+    n_unshared = max(n_unshared, abs(nodes[a, SIZE] - nodes[b, SIZE]))
+    deepest = min(deepest, nodes[a, DEPTH] - 1, nodes[b, DEPTH] - 1)
+    delta = _weigh(beta, n_unshared, n_nodes, n_levels - 2 * deepest, n_levels)
+    if delta < enough:
+        n_unshared, deepest = _shared_structure(forest, a, b)
+        delta = _weigh(beta, n_unshared, n_nodes, n_levels - 2 * deepest, n_levels)
     return delta
+
+
+@inlined
+def _weigh(beta: float, odd_nodes: int, n_nodes: int, odd_levels: int, n_levels: int) -> float:
+    return beta * odd_nodes / n_nodes + (1.0 - beta) * odd_levels / n_levels
 
 
 @inlined
