@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import moocore
+import numpy as np
+
+from hblemo_sampler._algorithm.box import Array, Box
+from hblemo_sampler._algorithm.follower import Evaluate, Follower
+from hblemo_sampler._algorithm.local_search import local_search
+from hblemo_sampler._algorithm.members import Members, Outcome, Reply, no_members
+from hblemo_sampler._algorithm.ranking import thin, total_violation
+from hblemo_sampler._algorithm.stopping import HypervolumeRule
+
+UPPER_TOLERANCE = 1e-4
+LOWER_TOLERANCE = 0.1
+MIN_SUBPOPULATION = 4
+#: How many subpopulations in a row may offer nothing new before the leader gets one all the same.
+MAX_REJECTIONS = 10
+
+#: A piece of the follower's work, usually one subpopulation. It is done when its replies are due.
+Task = Callable[[np.random.Generator], list[Reply]]
+
+
+class Options(NamedTuple):
+    seed: int
+    local_search: bool = True
+    max_follower_generations: int = 200
+
+
+class Engine(ABC):
+    """The ask/tell loop, the archive and the upper stopping rule, which all variants share.
+
+    `ask` never waits: a generation is bred from whatever has been told by then. Outcomes may come
+    late, never, or from other engines, and a new engine that is told them carries on the search.
+    """
+
+    archive_limit: int
+
+    def __init__(self, upper: Box, follower: Follower, options: Options) -> None:
+        self.upper, self.follower, self.options = upper, follower, options
+        #: The paper's N_u.
+        self.nominal_size = 20 * max(1, upper.size + follower.n_variables)
+        #: Certified, feasible and mutually non-dominated members, least crowded first.
+        self.archive = no_members(upper.size, follower.n_variables)
+        self.population = self.archive
+        #: Set when the upper stopping rule is met. Asking on is allowed.
+        self.converged = False
+        self._rule = HypervolumeRule(UPPER_TOLERANCE)
+        self._tasks: deque[Task] = deque()
+        self._replies: deque[Reply] = deque()
+        self._told: list[Outcome] = []
+        self._seen: set[bytes] = set()
+
+    def ask(self, number: int, catch_up: Callable[[], None] | None = None) -> Reply:
+        """The next point for the leader.
+
+        `number` is unique to the call and seeds its draws. `catch_up` is called before a
+        generation is bred, as the last moment to `tell`.
+        """
+        rng = self._rng(number)
+        rejected: list[Reply] = []
+        while not self._replies and len(rejected) < MAX_REJECTIONS:
+            while not self._tasks:
+                if catch_up is not None:
+                    catch_up()
+                self._absorb()
+                self._tasks.extend(self._plan(rng))
+            replies = self._tasks.popleft()(rng)
+            self._replies.extend(filter(self._claim, replies))
+            rejected += replies[:1]
+        if self._replies:
+            return self._replies.popleft()
+        return min(rejected, key=lambda reply: (reply.follower_violation, not reply.certified))
+
+    def ask_at(self, y: Array, number: int) -> Reply:
+        """A reply to a `y` of the caller's choice."""
+        replies = self._answer(self.upper.snap(y), self._rng(number))
+        return max(replies, key=lambda reply: reply.certified)
+
+    def tell(self, outcome: Outcome) -> None:
+        self._seen.add(outcome.reply.fingerprint())
+        self._told.append(outcome)
+
+    def rearm(self) -> None:
+        """Forget that the stopping rule was met; it needs a whole new window to be met again."""
+        self.converged = False
+        self._rule = HypervolumeRule(UPPER_TOLERANCE)
+
+    @abstractmethod
+    def _plan(self, rng: np.random.Generator) -> list[Task]:
+        """The follower's next batch of work."""
+
+    @abstractmethod
+    def _merge(self, new: Members) -> None:
+        """Take newly told members into the population."""
+
+    @abstractmethod
+    def _answer(self, y: Array, rng: np.random.Generator) -> list[Reply]:
+        """At least one reply to `y`, searched from scratch."""
+
+    def _is_worth_a_trial(self, reply: Reply) -> bool:
+        return True
+
+    def _rng(self, number: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, number])
+
+    def _claim(self, reply: Reply) -> bool:
+        fingerprint = reply.fingerprint()
+        if fingerprint in self._seen or not self._is_worth_a_trial(reply):
+            return False
+        self._seen.add(fingerprint)
+        return True
+
+    def _absorb(self) -> None:
+        """Step 4, the archive, and step 5, the merge."""
+        if not self._told:
+            return
+        new = Members.of(self._told)
+        self._told = []
+        eligible = new.certified & (new.violation <= 0)
+        if eligible.any():
+            both = self.archive.join(new.take(eligible))
+            front = both.take(moocore.is_nondominated(both.values))
+            self.archive = front.take(thin(front.values, self.archive_limit))
+        self._merge(new)
+
+    def _close_generation(self, front: Array) -> None:
+        self._rule.record(front)
+        self.converged = self.converged or self._rule.is_met()
+
+    def _archive_share(self) -> float:
+        """The paper's chance that parents come from the archive."""
+        return self.archive.size / (self.archive.size + self.population.size)
+
+    def _exact_replies(self, y: Array) -> list[Reply]:
+        """All that the solver knows; where that is nothing, one infeasible reply."""
+        replies = [Reply(y, x, np.zeros(0), 0.0, True) for x in self.follower.solve(y)]
+        return replies or [
+            Reply(y, np.full(self.follower.n_variables, 0.5), np.zeros(0), 1.0, False)
+        ]
+
+    @staticmethod
+    def _certify(y: Array, x: Array, evaluate: Evaluate, scale: Array) -> Reply:
+        point, certified = local_search(evaluate, x, scale)
+        return Reply(y, point.x, point.f, float(total_violation(point.g)), certified)

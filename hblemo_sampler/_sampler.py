@@ -1,0 +1,216 @@
+from __future__ import annotations
+
+import math
+import threading
+import zlib
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna import Study
+from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from hblemo_sampler import _private, _records
+from hblemo_sampler._algorithm.engine import Options
+from hblemo_sampler._problem import BilevelProblem
+from hblemo_sampler._search import VARIANTS, Search
+from hblemo_sampler._space import Space
+
+# Under Optuna's logger, so that `optuna.logging.set_verbosity` applies.
+_logger = optuna.logging.get_logger("optuna.hblemo_sampler")
+
+
+class HBLEMOSampler(BaseSampler):
+    """Solves bilevel problems, with one or several objectives at each level, by H-BLEMO.
+
+    A trial is one evaluation of the leader; the follower is searched inside the sampler. A trial
+    whose reply is not certified as follower-optimal is marked infeasible.
+
+    Example:
+        >>> import optuna
+        >>> from hblemo_sampler import HBLEMOSampler, archive, problems
+        >>> objective = problems.load("TP1")
+        >>> sampler = HBLEMOSampler(objective.problem, seed=0)
+        >>> study = optuna.create_study(directions=objective.directions, sampler=sampler)
+        >>> study.optimize(objective, n_trials=500)
+        >>> front = archive(study)
+
+    Args:
+        problem: The variables of both levels, and the follower.
+        variant: `"frugal"` certifies a reply before the leader evaluates it. `"published"` is Deb
+            and Sinha's algorithm, in which the leader evaluates whole subpopulations.
+        local_search: If false, "certified" means no more than non-dominated for the follower when
+            its NSGA-II run ended.
+        stop_on_convergence: Whether `study.optimize` ends once the front's hypervolume has stood
+            still for ten generations of `20 * n_variables` trials.
+        max_follower_generations: The longest run of the follower's NSGA-II.
+        seed: Draws derive from this and the trial's number, so workers may share one seed.
+    """
+
+    def __init__(
+        self,
+        problem: BilevelProblem,
+        *,
+        variant: str = "frugal",
+        local_search: bool = True,
+        stop_on_convergence: bool = True,
+        max_follower_generations: int = 200,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(problem, BilevelProblem):
+            raise TypeError(
+                f"`problem` must be a BilevelProblem, but got {problem!r}. A built-in objective "
+                "has one as `.problem`."
+            )
+        if variant not in VARIANTS:
+            raise ValueError(f"`variant` must be one of {list(VARIANTS)}, but got {variant!r}.")
+        if seed is None:
+            seed = int(np.random.default_rng().integers(2**63))
+        self._options = Options(
+            _checked_count("seed", seed, 0),
+            local_search,
+            _checked_count("max_follower_generations", max_follower_generations, 1),
+        )
+        self._problem = problem
+        self._variant = variant
+        self._stop_on_convergence = stop_on_convergence
+        self._distributions = problem.upper | problem.lower
+        self._search = Search(problem, variant, self._options)
+        self._study_identity: object = None
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return dict(self._distributions)
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        fixed = trial.system_attrs.get("fixed_params", {})
+        upper = None
+        if fixed.keys() & self._problem.upper.keys():
+            upper = self._draw(trial, self._problem.upper) | fixed
+        with self._lock:
+            search = self._search_for(study)
+            reply = search.propose(study, trial, upper)
+            if not reply.certified and self._variant == "frugal":
+                self._warn_once(
+                    "The follower gave no certified reply to several upper points in a row, so a "
+                    "trial is marked infeasible. Check that the follower is deterministic and has "
+                    "feasible points; if it is not smooth, pass local_search=False."
+                )
+        params = search.params(reply)
+        return {name: params[name] for name in search_space if name in params}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        self._check_distribution(param_name, param_distribution)
+        self._warn_once(
+            f"{param_name!r} is drawn at random, since H-BLEMO searches only the problem's "
+            f"variables: {list(self._distributions)}."
+        )
+        return self._draw(trial, {param_name: param_distribution})[param_name]
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        with self._lock:
+            search = self._search_for(study)
+            if _records.read_record(trial) is None and self._needs_no_reply(trial):
+                search.propose(study, trial, self._draw(trial, self._problem.upper) | trial.params)
+                trial = _private.get_trial(study, trial.number)
+            if not self._has_evaluated_its_reply(search, trial):
+                _records.disown_reply(study, trial)
+                trial = _private.get_trial(study, trial.number)
+            _records.write_old_constraints(study, trial)
+            if search.engine.converged and self._stop_on_convergence:
+                search.engine.rearm()
+                self._stop(study, trial)
+        if state != TrialState.FAIL:  # An error here would hide the objective's own.
+            for name, distribution in trial.distributions.items():
+                self._check_distribution(name, distribution)
+
+    def _search_for(self, study: Study) -> Search:
+        # Names and ids repeat from one storage to the next; the first trial's start does not.
+        identity = study.study_name, _private.get_trial(study, 0).datetime_start
+        if identity != self._study_identity:
+            _records.register_problem(study, self._problem)
+            self._search = Search(self._problem, self._variant, self._options)
+            self._study_identity = identity
+        return self._search
+
+    def _needs_no_reply(self, trial: FrozenTrial) -> bool:
+        """Whether a trial that never consulted the sampler, being fully enqueued, is sound."""
+        return not self._problem.lower and bool(trial.params)
+
+    def _has_evaluated_its_reply(self, search: Search, trial: FrozenTrial) -> bool:
+        """False if fixed parameters or other ranges have put something else in its place."""
+        reply = _records.read_reply(trial)
+        if reply is None:
+            return False
+        return all(
+            _is_same_value(trial.distributions[name], trial.params[name], value)
+            for name, value in search.params(reply).items()
+            if name in trial.params
+        ) and all(self._distributions.get(n, d) == d for n, d in trial.distributions.items())
+
+    def _check_distribution(self, name: str, suggested: BaseDistribution) -> None:
+        expected = self._distributions.get(name, suggested)
+        if suggested != expected:
+            raise ValueError(
+                f"The objective suggests {name!r} from {suggested}, but the BilevelProblem has "
+                f"{expected}. Use the same range in both."
+            )
+
+    def _draw(
+        self, trial: FrozenTrial, distributions: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        names = zlib.crc32(repr(list(distributions)).encode())
+        rng = np.random.default_rng([self._options.seed, trial.number, names])
+        return Space(distributions).draw(rng)
+
+    def _stop(self, study: Study, trial: FrozenTrial) -> None:
+        _logger.info(
+            f"H-BLEMO has converged at trial {trial.number}: the front's hypervolume has stood "
+            "still for ten generations. Pass stop_on_convergence=False to search on regardless."
+        )
+        if _private.is_in_optimize(study):
+            study.stop()
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _logger.warning(message)
+
+
+def _checked_count(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"`{name}` must be an integer of at least {least}, but got {value!r}.")
+    return int(value)
+
+
+def _is_same_value(distribution: BaseDistribution, first: Any, second: Any) -> bool:
+    if first is second or first == second:
+        return True
+    if not isinstance(distribution, FloatDistribution):
+        return bool(first != first and second != second)  # NaN is a legal choice.
+    # An enqueued value comes back from the unit box with a rounding error.
+    rounding = 0.0 if distribution.log else 1e-12 * (distribution.high - distribution.low)
+    return math.isclose(first, second, rel_tol=1e-12, abs_tol=rounding)
