@@ -1,12 +1,14 @@
 """One fit on imbalanced data holds both an accurate classifier and an even-handed one."""
 
-from sklearn.datasets import make_classification
+import numpy as np
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import train_test_split
 
 from hblemo_sampler.svm import BilevelSVC
 
-X, y = make_classification(2000, 6, weights=[0.85], class_sep=0.7, random_state=0)
+rng = np.random.default_rng(0)
+y = rng.choice(["healthy", "ill"], 3000, p=[0.85, 0.15])
+X = rng.normal(size=(3000, 3)) + 0.8 * (y == "ill")[:, None]
 X, X_test, y, y_test = train_test_split(X, y, train_size=400, stratify=y, random_state=0)
 
 model = BilevelSVC(kernel="gaussian", random_state=0).fit(X, y)

@@ -17,6 +17,7 @@ from hblemo_sampler.svm._kernels import Floats, Ints
 
 MAX_ROWS = 20_000
 MAX_CLASSES = 30
+_MAX_MAGNITUDE = 1e150  # standardising squares the values
 _HOLDOUT_SHARE = 0.3
 
 
@@ -54,6 +55,8 @@ def checked_data(X: Any, y: Any) -> Data:
             f"X has {len(X):,} rows, and the limit is {MAX_ROWS:,}: a search solves hundreds of "
             "SVMs, each at a cost that grows with the square of the rows. Pass a subsample."
         )
+    if np.abs(X).max() > _MAX_MAGNITUDE:
+        raise ValueError(f"X has values beyond {_MAX_MAGNITUDE:g}, which overflow. Rescale it.")
     check_classification_targets(y)
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     if len(classes) < 2:
@@ -103,7 +106,10 @@ def make_folds(data: Data, cv: Any, seed: int | None) -> list[Fold]:
     if isinstance(cv, Integral):
         n_folds = min(int(cv), int(np.bincount(data.codes).min()))
         cv = StratifiedKFold(n_folds, shuffle=True, random_state=seed)
-    return [make_fold(data, *split) for split in check_cv(cv).split(data.X, data.codes)]
+    folds = [make_fold(data, *split) for split in check_cv(cv).split(data.X, data.codes)]
+    if not folds or not all(len(fold.held_out) for fold in folds):
+        raise ValueError("cv gave no validation rows. If it is a generator, pass list(cv).")
+    return folds
 
 
 def _holdout(codes: Ints, seed: int | None) -> tuple[Ints, Ints]:

@@ -72,7 +72,7 @@ class LeaderSpace:
         self._weight_names: dict[int, str] = {}
         if isinstance(class_weight, str) and class_weight == "search":
             counts = np.bincount(data.codes)
-            for code in np.delete(np.arange(len(counts)), counts.argmax()):
+            for code in np.delete(np.arange(len(counts)), counts.argmax()).tolist():
                 name = self._weight_names[code] = f"weight_{data.classes[code]}"
                 ranges[name] = (1 / 1.5, 1.5 * float(counts.max() / counts[code]))
             class_weight = None

@@ -22,12 +22,11 @@ def losses(decisions: Floats, codes: Ints, n_classes: int, *, surrogate: bool) -
     predicted = predicted_codes(decisions.reshape(len(pairs), -1), n_classes)
     positives = np.arange(1 if n_classes == 2 else 0, n_classes)[:, None, None]
     said, truth = predicted.reshape(decisions.shape[1:]) == positives, codes == positives
-    errors = (said != truth).mean(axis=2)
-    hits = np.array([(said & truth).mean(axis=2), (~said & ~truth).mean(axis=2)])
-    f1_losses = errors - 2 * hits if surrogate else 1 - _f1(hits, errors)  # eq. 13 or eq. 12
+    # Counts, not shares: equal losses must be equal to the last bit, or one would dominate.
+    errors = (said != truth).sum(axis=2)
+    hits = np.array([(said & truth).sum(axis=2), (~said & ~truth).sum(axis=2)])
+    if surrogate:
+        f1_losses = (errors - 2 * hits) / len(codes)  # eq. 13
+    else:
+        f1_losses = 1 - 2 * hits / np.maximum(2 * hits + errors, 1)  # eq. 12; F1 is 0 with no hits
     return np.column_stack([hinge, *f1_losses.mean(axis=1)])
-
-
-def _f1(hits: Floats, errors: Floats) -> Floats:
-    f1: Floats = np.divide(2 * hits, 2 * hits + errors, out=np.zeros_like(hits), where=hits > 0)
-    return f1

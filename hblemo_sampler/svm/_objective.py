@@ -5,9 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from optuna.distributions import FloatDistribution
 from optuna.trial import BaseTrial, FrozenTrial
 from sklearn.exceptions import ConvergenceWarning
 
@@ -90,7 +91,8 @@ class SVMObjective:
             # point, so the weights of that sum join its variables.
             costs = ("C", "kappa") if FORMULATIONS[formulation].total_margin else ("C",)
         space = LeaderSpace(data, costs, kernel != "linear", class_weight)
-        upper, lower = space.distributions, {}
+        upper = space.distributions
+        lower: dict[str, FloatDistribution] = {}
 
         self._follower: ExactFollower | EvolvedFollower
         if exact:
@@ -103,7 +105,7 @@ class SVMObjective:
             lower = self._follower.distributions
             self.problem = BilevelProblem(upper, lower, self._follower)
         self._distributions = upper | lower
-        self.directions = ["minimize"] * 3
+        self.directions: list[Literal["minimize"]] = ["minimize"] * 3
 
     def __call__(self, trial: BaseTrial) -> tuple[float, float, float]:
         params = {
@@ -127,8 +129,7 @@ class SVMObjective:
         The exact follower trains it on all rows. For the evolved follower it is the trial's own
         hyperplane, or the mean of its hyperplanes if there are several folds.
         """
-        missing = [name for name in self._distributions if name not in trial.params]
-        if missing or len(trial.params) != len(self._distributions):
+        if trial.params.keys() != self._distributions.keys():
             raise ValueError(
                 f"Trial {trial.number} has the parameters {list(trial.params)}, but this objective "
                 f"has {list(self._distributions)}. Use the options that the study was run with."
@@ -167,9 +168,9 @@ def _check_options(
     formulation: int, kernel: str, follower: str, literal: bool, max_iter: int
 ) -> None:
     for name, value, choices in [
-        ("formulation", formulation, list(FORMULATIONS)),
-        ("kernel", kernel, ["linear", "gaussian", "rbf"]),
-        ("follower", follower, ["exact", "evolve"]),
+        ("formulation", formulation, tuple(FORMULATIONS)),
+        ("kernel", kernel, ("linear", "gaussian", "rbf")),
+        ("follower", follower, ("exact", "evolve")),
     ]:
         if value not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {value!r}.")

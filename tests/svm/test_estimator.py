@@ -121,6 +121,7 @@ def test_a_fit_in_which_nothing_converges_fails():
         (np.eye(4), ["a"] * 4, "only one class, 'a'"),
         (np.eye(4), ["a", "a", "a", "b"], "Class 'b' has only one row"),
         (np.diag([1, 2, 3, np.nan]), [0, 0, 1, 1], "NaN"),
+        (1e200 * np.eye(4), [0, 0, 1, 1], "overflow"),
         (np.eye(4), [0, 0, 1, np.nan], "NaN"),
         (np.zeros((20_001, 1)), np.arange(20_001) % 2, "the limit is 20,000"),
         (np.zeros((93, 1)), np.arange(93) % 31, "the limit is 30"),

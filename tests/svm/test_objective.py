@@ -205,6 +205,7 @@ def test_a_trial_of_another_objective_is_refused():
         ({"follower": "smo"}, "follower must be one of"),
         ({"literal": True}, "follower='evolve'"),
         ({"cv": 1}, "cv must be"),
+        ({"cv": iter([])}, "no validation rows"),
         ({"cv": 0.3}, "cv must be"),
         ({"cv": KFold(2)}, "no training rows of class 0"),
         ({"class_weight": "auto"}, "class_weight must be"),
