@@ -1,0 +1,77 @@
+"""Telling whether an instance is the one that a study began with.
+
+Pickles will not do: they change with the versions of Python and NumPy, and a study must outlive
+those.
+"""
+
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+_MAX_DEPTH = 8
+_MAX_NAME = 80
+
+
+def fingerprint(instance: Any, *, look_inside: bool) -> str:
+    """Covers plain data and arrays; with ``look_inside``, other objects' public attributes too."""
+    return _digest(instance, look_inside, _MAX_DEPTH, {}).hex()
+
+
+def name_of(instance: Any, index: int) -> str:
+    label = instance if isinstance(instance, str | os.PathLike | Real) else None
+    label = getattr(instance, "name", None) if label is None else label
+    text = str(label) if isinstance(label, str | os.PathLike | Real) else f"instance {index}"
+    return text if len(text) <= _MAX_NAME else f"...{text[3 - _MAX_NAME :]}"
+
+
+def _digest(value: Any, look_inside: bool, depth: int, seen: dict[int, tuple[Any, bytes]]) -> bytes:
+    if (plain := _plain(value)) is not None:
+        return hashlib.blake2b(plain, digest_size=6).digest()
+    if depth == 0:
+        return b""
+    if id(value) not in seen:
+        # The entry ends cycles, and keeps the object alive so that its id is not reused.
+        seen[id(value)] = value, b""
+        parts = [_digest(part, look_inside, depth - 1, seen) for part in _parts(value, look_inside)]
+        if isinstance(value, set | frozenset | Mapping):
+            parts.sort()
+        seen[id(value)] = value, hashlib.blake2b(b"".join(parts), digest_size=6).digest()
+    return seen[id(value)][1]
+
+
+def _plain(value: Any) -> bytes | None:
+    if isinstance(value, str | os.PathLike) or value is None:
+        return str(value).encode(errors="backslashreplace")
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, Real):
+        return repr(int(value) if isinstance(value, Integral) else float(value)).encode()
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        return repr(value.shape).encode() + hashlib.blake2b(value.tobytes()).digest()
+    return None
+
+
+def _parts(value: Any, look_inside: bool) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, np.ndarray):
+        return list(value.ravel())
+    if isinstance(value, range):
+        return [value.start, value.stop, value.step]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return [np.asarray(value)]
+    kind = getattr(value, "__name__", type(value).__name__)
+    if not look_inside or hasattr(value, "__name__"):
+        return [kind]
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    public = sorted(name for name in names if not name.startswith("_"))
+    return [kind, *((name, getattr(value, name, None)) for name in public)]

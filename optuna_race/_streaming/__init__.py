@@ -1,0 +1,1 @@
+"""The race under ``study.optimize``, where each trial runs to its end before it is judged."""

@@ -1,0 +1,126 @@
+"""A lane carries one run at a time: to a local process, or into the user's executor."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from concurrent.futures import BrokenExecutor, Executor, Future
+from typing import Any, Protocol
+
+import loky
+import psutil
+
+from optuna_race._workers.parcel import Task, perform
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+
+
+class Lane(Protocol):
+    def submit(self, task: Task) -> Future[Any]: ...
+
+    def recover(self, error: BaseException) -> None:
+        """Get ready for another run after ``error``; raise unless it means that a worker died."""
+
+    def close(self, *, kill: bool) -> None: ...
+
+
+class LocalLane:
+    """A loky executor of one process.
+
+    In a shared pool the death of one worker, or the killing of one hung run, would take all the
+    other runs with it and hide the culprit.
+    """
+
+    def __init__(self, n_lanes: int) -> None:
+        threads = str(max(1, loky.cpu_count() // n_lanes))
+        self._env = {name: os.environ.get(name, threads) for name in _THREAD_VARIABLES}
+        self._executor: Any = None
+
+    def submit(self, task: Task) -> Future[Any]:
+        sealed = task.sealed()
+        if self._executor is not None:
+            with contextlib.suppress(BrokenExecutor):
+                return self._executor.submit(perform, sealed)  # type: ignore[no-any-return]
+            self.close(kill=True)
+        self._executor = loky.ProcessPoolExecutor(
+            1, initializer=_start_worker, initargs=(os.getpid(),), env=self._env
+        )
+        return self._executor.submit(perform, sealed)  # type: ignore[no-any-return]
+
+    def recover(self, error: BaseException) -> None:
+        if not isinstance(error, BrokenExecutor):
+            raise error
+        self.close(kill=True)
+
+    def close(self, *, kill: bool) -> None:
+        """Killing takes the worker's own children too."""
+        executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.shutdown(wait=kill, kill_workers=kill)
+
+
+def _start_worker(driver: int) -> None:
+    # Ctrl-C reaches the whole process group, and is the driver's to answer. Unlike SIG_IGN, a
+    # handler is not passed on to the programs that `run` starts.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    # loky would take a shelf of large instances for a leak, and restart the worker.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
+    threading.Thread(target=_end_with, args=(driver,), daemon=True).start()
+
+
+def _end_with(driver: int) -> None:
+    """A driver that gets SIGKILL cannot end its workers, so they watch it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(driver)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+    os._exit(1)
+
+
+class ExecutorLane:
+    """One worker's share of an executor that stays the user's to shut down."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._future: Future[Any] | None = None
+
+    def submit(self, task: Task) -> Future[Any]:
+        self._future = self._executor.submit(perform, task)
+        return self._future
+
+    def recover(self, error: BaseException) -> None:
+        if isinstance(error, BrokenExecutor):
+            error.add_note(
+                "This executor cannot replace a dead worker. The finished runs are stored: call "
+                "again with a new executor, or use `n_jobs`, whose workers are replaced."
+            )
+        # Dask's word for a task whose workers died.
+        if type(error).__name__ != "KilledWorker":
+            raise error
+
+    def close(self, *, kill: bool) -> None:
+        if self._future is not None:
+            self._future.cancel()
+
+
+def count_workers(executor: Any) -> int | None:
+    """The standard library's, loky's, mpi4py's and Dask's executors each tell in their own way."""
+    for name in ("num_workers", "_max_workers"):
+        if isinstance(count := getattr(executor, name, None), int) and count > 0:
+            return count
+    client = getattr(executor, "_client", None)
+    if client is not None and hasattr(client, "nthreads"):
+        return sum(client.nthreads().values()) or None
+    return None
