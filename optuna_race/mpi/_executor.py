@@ -73,15 +73,12 @@ def _work(comm: Intracomm) -> NoReturn:
 
 def _dismiss(comm: Intracomm, pool: Executor, error: BaseException) -> None:
     """Send the workers home behind the caller's back, and abort if they are still busy."""
-    from mpi4py.run import set_abort_status
 
     def watch() -> None:
         shutdown.join(_job.GRACE_SECONDS)
         if shutdown.is_alive():
             _job.abort(comm, _job.exit_status(error))
 
-    if isinstance(error, KeyboardInterrupt):
-        set_abort_status(error)  # Python would die of the signal, which launchers call a crash.
     shutdown = threading.Thread(target=lambda: pool.shutdown(cancel_futures=True))
     shutdown.start()
     threading.Thread(target=watch).start()

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import math
 import os
 import signal
+import stat
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -21,7 +25,7 @@ T = TypeVar("T")
 
 # How long the other ranks get to record their trials once the job is to end.
 GRACE_SECONDS = 2.0
-LONGEST_PAUSE_SECONDS = 0.003
+LONGEST_PAUSE_SECONDS = 0.004
 INTERRUPTED = 128 + signal.SIGINT
 
 _THREAD_VARIABLES = (
@@ -50,6 +54,7 @@ def world() -> Intracomm | None:
             "your cluster's MPI module, or install one with: pip install 'optuna-race[mpich]'"
         ) from error
     if MPI.COMM_WORLD.Get_size() > 1:
+        _die_with_launcher()
         return MPI.COMM_WORLD
     if size := announced_size():
         library = MPI.Get_library_version().splitlines()[0].split(",")[0]
@@ -59,6 +64,18 @@ def world() -> Intracomm | None:
             "srun the --mpi option that it needs."
         )
     return None
+
+
+@functools.cache
+def _die_with_launcher() -> None:
+    """Open MPI's ranks outlive a killed mpirun, and would write beside the restarted job."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 
 
 def set_unavailable(reason: str | None) -> None:
@@ -105,17 +122,41 @@ def report(comm: Intracomm, error: BaseException) -> None:
 
 def abort(comm: Intracomm, status: int) -> NoReturn:
     """End every rank. A rank that merely exits waits in MPI_Finalize for all the others."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
     try:
-        time.sleep(0.2)  # The launcher drops output that it has not forwarded yet.
+        _drain_output()
     finally:
         try:
             comm.Abort(status)
         finally:
             time.sleep(GRACE_SECONDS)  # MPICH's Abort returns before its launcher has acted.
             os._exit(status)
+
+
+def _drain_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    time.sleep(0.2)  # An aborting launcher drops what it has not forwarded yet.
+
+
+@atexit.register
+def _end_job_after_uncaught_error() -> None:
+    """Outside ``run`` and ``executor``, a crashed rank would leave the others waiting for it."""
+    error = getattr(sys, "last_value", None)
+    if error is None or not launched():
+        return
+    if "mpi4py.MPI" in sys.modules:
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(exit_status(error))
+        return
+    # MPICH's launcher overlooks a rank that dies before MPI_Init, so tell it in its PMI protocol.
+    # A child process inherits the variable but not the socket.
+    with suppress(KeyError, ValueError, OSError):
+        channel = int(os.environ["PMI_FD"])
+        if stat.S_ISSOCK(os.fstat(channel).st_mode):
+            _drain_output()
+            os.write(channel, f"cmd=abort exitcode={exit_status(error)}\n".encode())
 
 
 @contextmanager

@@ -43,3 +43,10 @@ def test_a_launcher_that_the_library_does_not_see_is_refused(job):
     assert job.finish() == 1
     assert "started 4 ranks" in job.output
     assert not (job.folder / "study.log").exists()
+
+
+@pytest.mark.parametrize("first", ["pass", "from mpi4py import MPI"])
+def test_a_rank_that_crashes_before_the_call_ends_the_job(job, first):
+    job.start(f"{first}\n1 / RANK\nmpi.run(shared_study, 'study.log')", 2)
+    assert job.finish() == 1
+    assert "ZeroDivisionError" in job.output
