@@ -1,0 +1,181 @@
+"""A parameter space as irace describes it, and its define-by-run form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import optuna_race
+from optuna_race.scenario._expression import Expression, Values
+from optuna_race.scenario._r import as_string, plain_number
+from optuna_race.scenario._words import split_words
+
+if TYPE_CHECKING:
+    from optuna.trial import BaseTrial
+
+# Optuna checks that a value lies on its grid to 1e-8 of a step, which finer grids cannot meet.
+_MAX_STEPS = 1e6
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One line of a parameters file. `kind` is irace's letter: c, o, i or r."""
+
+    name: str
+    switch: str
+    kind: str
+    choices: tuple[str, ...] = ()
+    low: float | Expression = 0
+    high: float | Expression = 0
+    log: bool = False
+    digits: int = 4
+    condition: Expression | None = None
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        return len(self.choices) == 1
+
+    @cached_property
+    def bound_names(self) -> tuple[str, ...]:
+        ends = (self.low, self.high)
+        return tuple(name for end in ends if isinstance(end, Expression) for name in end.names)
+
+    @cached_property
+    def step(self) -> float | None:
+        """The grid of `digits` decimals, if Optuna can hold it: then trials show what was run."""
+        if self.log or isinstance(self.low, Expression) or isinstance(self.high, Expression):
+            return None
+        step = float(f"1e-{self.digits}")
+        return step if max(abs(self.low), abs(self.high)) / step <= _MAX_STEPS else None
+
+    def is_active(self, config: Values) -> bool:
+        if self.condition is not None and not self.condition.evaluate(config):
+            return False
+        return not self.bound_names or all(name in config for name in self.bound_names)
+
+    def bounds(self, config: Values) -> tuple[Any, Any] | None:
+        """The range that `config` leaves to a numeric parameter, or `None` if it is empty."""
+        if not self.bound_names:
+            return self.low, self.high
+        low, high = (
+            end.evaluate(config) if isinstance(end, Expression) else end
+            for end in (self.low, self.high)
+        )
+        if low is None or high is None or not math.isfinite(high - low):
+            return None
+        number = int if self.kind == "i" else float
+        return (number(low), number(high)) if number(low) <= number(high) else None
+
+    def suggest(self, trial: BaseTrial, config: Values) -> Any:
+        if self.is_fixed:
+            return self.choices[0]
+        if self.choices:
+            return trial.suggest_categorical(self.name, self.choices)
+        bounds = self.bounds(config)
+        if bounds is None:
+            raise optuna_race.Forbidden(f"the range {self.domain} of {self.name} is empty")
+        low, high = bounds
+        if self.kind == "i":
+            return trial.suggest_int(self.name, low, high, log=self.log)
+        value = trial.suggest_float(self.name, low, high, step=self.step, log=self.log)
+        return self.rounded(value, config)
+
+    def rounded(self, value: float, config: Values) -> float:
+        """A real at `digits` decimals, unless that takes it beyond a computed bound."""
+        value = round(float(value), self.digits)
+        if self.bound_names and (bounds := self.bounds(config)):
+            return float(min(max(value, bounds[0]), bounds[1]))
+        return value
+
+    @property
+    def type(self) -> str:
+        return self.kind + ",log" * self.log
+
+    @property
+    def domain(self) -> str:
+        if self.choices:
+            return "(" + ", ".join(f'"{choice}"' for choice in self.choices) + ")"
+        low, high = (
+            f'"{end.source}"' if isinstance(end, Expression) else plain_number(end)
+            for end in (self.low, self.high)
+        )
+        return f"({low}, {high})"
+
+
+class ParameterSpace:
+    """The parameters of an irace scenario, as `read_parameters` returns them.
+
+    A configuration is a dict of the active parameters, fixed ones included. Categorical and
+    ordinal values are strings. A name that is absent or `None` is inactive.
+    """
+
+    def __init__(
+        self, parameters: Sequence[Parameter], order: Sequence[str], rules: Sequence[Expression]
+    ) -> None:
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+        self._parents_first = [self._parameters[name] for name in order]
+        self._rules = tuple(rules)
+        self._n_tuned = sum(not parameter.is_fixed for parameter in parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self._parameters.values())
+
+    @property
+    def ordinals(self) -> tuple[str, ...]:
+        """The names to give to `RaceObjective(ordinals=...)`."""
+        return tuple(p.name for p in self if p.kind == "o" and not p.is_fixed)
+
+    def suggest(self, trial: BaseTrial) -> dict[str, Any]:
+        """Draw a configuration. Raises `Forbidden` if a forbidden rule holds for it."""
+        config: dict[str, Any] = {}
+        for parameter in self._parents_first:
+            if parameter.is_active(config):
+                config[parameter.name] = parameter.suggest(trial, config)
+        if (rule := self._broken_rule(config)) is not None:
+            raise optuna_race.Forbidden(rule.source)
+        return config
+
+    def is_forbidden(self, config: Mapping[str, Any]) -> bool:
+        return self._broken_rule(self._active(config)) is not None
+
+    def arguments(self, config: Mapping[str, Any]) -> list[str]:
+        """The words that the runner gets for `config`, in the order of the file."""
+        return [word for text in self._switched(config) for word in split_words(text)]
+
+    def _switched(self, config: Mapping[str, Any]) -> list[str]:
+        return [
+            self._parameters[name].switch + value_text(value)
+            for name, value in self._active(config).items()
+        ]
+
+    def _broken_rule(self, config: Values) -> Expression | None:
+        return next((rule for rule in self._rules if rule.evaluate(config)), None)
+
+    def _active(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """`config` in file order, as `suggest` would give it.
+
+        A trial's `params` lack the fixed parameters and may hold reals that are not yet rounded.
+        """
+        active: dict[str, Any] = {}
+        for parameter in self._parents_first:
+            value = config.get(parameter.name)
+            if value is None:
+                if parameter.is_fixed and parameter.is_active(active):
+                    active[parameter.name] = parameter.choices[0]
+            elif parameter.choices:
+                active[parameter.name] = as_string(value)
+            elif parameter.kind == "r":
+                active[parameter.name] = parameter.rounded(value, active)
+            else:
+                active[parameter.name] = value
+        return {name: active[name] for name in self._parameters if name in active}
+
+
+def value_text(value: str | float) -> str:
+    return value if isinstance(value, str) else plain_number(value)

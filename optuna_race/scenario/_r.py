@@ -1,0 +1,112 @@
+"""R's rules for single values. `None` is NA; an `int` is R's integer and a `float` its double."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+Value = str | float | None
+
+_DECIMAL = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|inf(?:inity)?)", re.I | re.A)
+_PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
+_TRUTH = dict.fromkeys(("TRUE", "true", "True", "T"), True) | dict.fromkeys(
+    ("FALSE", "false", "False", "F"), False
+)
+
+
+def as_number(value: Value) -> float | None:
+    if isinstance(value, str):
+        return float(value) if _DECIMAL.fullmatch(value.strip()) else None
+    return None if value is None else float(value)
+
+
+def as_integer(value: Value) -> int | None:
+    number = as_number(value)
+    return int(number) if number is not None and abs(number) < 2**31 else None
+
+
+def as_logical(value: Value) -> bool | None:
+    if isinstance(value, str):
+        return _TRUTH.get(value)
+    return None if value is None else bool(value)
+
+
+def as_string(value: Value) -> str | None:
+    """R's `as.character`, which decides what `"100000" == 100000` means (it is false)."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        return str(value).upper()
+    if math.isinf(value):
+        return "Inf" if value > 0 else "-Inf"
+    mantissa, exponent = f"{value:.14e}".split("e")
+    scientific = f"{mantissa.rstrip('0').rstrip('.')}e{exponent}"
+    return min(plain_number(value), scientific, key=len)
+
+
+def collation(text: str) -> tuple[list[tuple[int, str]], str]:
+    """A key for R's order of strings: punctuation, digits, then letters, with case as tie-break."""
+    ranks = [(_PUNCTUATION.find(c) % (len(_PUNCTUATION) + 1), c) for c in text.lower()]
+    return ranks, text.swapcase()
+
+
+def plain_number(value: float) -> str:
+    """Up to 15 significant digits and never an exponent, as a runner gets its numbers."""
+    text = f"{value + 0:.15g}"  # Adding zero turns -0.0 into 0.0.
+    return f"{Decimal(text):f}" if "e" in text else text
+
+
+def numeric(function: Callable[..., Any]) -> Callable[..., float | None]:
+    """`function` on doubles, giving NA for an NA argument or an undefined result."""
+
+    def apply(*arguments: Value) -> float | None:
+        if None in arguments:
+            return None
+        try:
+            result = float(function(*map(as_number, arguments)))
+        except (ValueError, ZeroDivisionError):
+            return None
+        except OverflowError:
+            return math.inf
+        return None if math.isnan(result) else result
+
+    return apply
+
+
+def divide(a: float, b: float) -> float:
+    return a / b if b else a * math.inf
+
+
+def power(a: float, b: float) -> float:
+    return math.inf if a == 0 and b < 0 else math.pow(a, b)
+
+
+def log(x: float, base: float = math.e) -> float:
+    if x == 0:
+        return -math.inf
+    # The dedicated functions are exact on powers of their base, as R is.
+    exact = {2.0: math.log2, 10.0: math.log10}.get(base)
+    return exact(x) if exact else math.log(x, base)
+
+
+def whole(function: Callable[[float], int]) -> Callable[[float], float]:
+    return lambda x: function(x) if math.isfinite(x) else x
+
+
+def any_true(*values: Value) -> bool | None:
+    return True if any(values) else None if None in values else False
+
+
+def all_true(*values: Value) -> bool | None:
+    return False if 0 in values else None if None in values else True
+
+
+def negation(value: Value) -> bool | None:
+    return None if value is None else not value
+
+
+def exactly_one(a: Value, b: Value) -> bool | None:
+    return None if a is None or b is None else bool(a) != bool(b)

@@ -1,0 +1,197 @@
+"""irace's protocol for calling a target runner and reading its answer."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from optuna_race._target import Result, RunContext
+from optuna_race.scenario._instances import Instance
+from optuna_race.scenario._parameters import ParameterSpace
+from optuna_race.scenario._process import MAX_OUTPUT_BYTES, Outcome, execute
+from optuna_race.scenario._r import as_number, plain_number
+from optuna_race.scenario._words import split_words
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_SHOWN_CHARACTERS = 2000
+
+_logger = logging.getLogger("optuna.race")
+
+
+class RunnerError(RuntimeError):
+    """A call that failed. The message shows the command, folder, status and output."""
+
+
+class RunnerTimeout(RunnerError):
+    pass
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Calls the runner and the evaluator. `template` is the whole command, with placeholders."""
+
+    space: ParameterSpace
+    path: Path
+    template: tuple[str, ...]
+    folder: Path
+    evaluator: Path | None = None
+    aclib: bool = False
+    retries: int = 0
+    timeout: float | None = None
+    bound_max: float | None = None
+    needs_time: bool = False
+    min_time: float = 0.0
+
+    def command(
+        self, config: Mapping[str, Any], instance: Instance, seed: int, context: RunContext
+    ) -> list[str]:
+        bound = context.bound or self.bound_max
+        fields = {
+            "targetRunner": [str(self.path)],
+            "configurationID": [str(configuration_id(context.candidate))],
+            "instanceID": [instance.id],
+            "seed": [str(seed)],
+            "instance": list(instance.words),
+            "bound": [plain_number(bound)] if bound else [],
+            "targetRunnerArgs": self.arguments(config),
+        }
+        return [word for pattern in self.template for word in _filled(pattern, fields)]
+
+    def arguments(self, config: Mapping[str, Any]) -> list[str]:
+        if not self.aclib:
+            return self.space.arguments(config)
+        return [word for text in self.space._switched(config) for word in split_words(f"-{text}")]
+
+    def run(
+        self, config: Mapping[str, Any], instance: Instance, seed: int, *, context: RunContext
+    ) -> Result:
+        command = self.command(config, instance, seed, context)
+        if self.evaluator is not None:
+            return self._call(command, self._read_time)
+        return self._call(command, self._read_aclib if self.aclib else self._read_cost)
+
+    def evaluate(self, instance: Instance, seed: int, candidate: int, alive: list[int]) -> Result:
+        ids = [str(configuration_id(number)) for number in (candidate, *alive)]
+        head = [str(self.evaluator), ids[0], instance.id, str(seed), *instance.words]
+        return self._call([*head, str(len(alive)), *ids[1:]], self._read_evaluation)
+
+    def _call(self, command: Sequence[str], read: Callable[[str], Result]) -> Result:
+        for _ in range(self.retries):
+            try:
+                return self._call_once(command, read)
+            except RunnerError as error:
+                _logger.info("Trying again, since %s", error)
+        return self._call_once(command, read)
+
+    def _call_once(self, command: Sequence[str], read: Callable[[str], Result]) -> Result:
+        _logger.debug("%s", shlex.join(command))
+        try:
+            outcome = execute(command, self.folder, self.timeout)
+        except (OSError, ValueError) as error:
+            cause = f"the command could not be started: {error}.{_start_hint(command[0])}"
+            raise RunnerError(self._report(cause, command)) from None
+        if outcome.cut_short == "timeout":
+            cause = f"the command was ended after targetRunnerTimeout = {self.timeout:g} s."
+            raise RunnerTimeout(self._report(cause, command, outcome))
+        try:
+            if outcome.cut_short:
+                raise ValueError(f"printed more than {MAX_OUTPUT_BYTES // 2**20} MiB")
+            if outcome.status:
+                raise ValueError("failed")
+            # irace merges the two streams, so some runners answer on stderr.
+            silent = not outcome.stdout.strip()
+            return read(outcome.stderr if silent else outcome.stdout)
+        except ValueError as error:
+            raise RunnerError(self._report(f"the command {error}.", command, outcome)) from None
+
+    def _report(self, cause: str, command: Sequence[str], outcome: Outcome | None = None) -> str:
+        fields = {"command": shlex.join(command), "folder": str(self.folder)}
+        if outcome is not None:
+            signalled = outcome.status < 0
+            fields["status"] = f"signal {-outcome.status}" if signalled else str(outcome.status)
+            fields |= {"stdout": _tail(outcome.stdout), "stderr": _tail(outcome.stderr)}
+        return "\n".join([cause, *(f"  {name + ':':9}{text}" for name, text in fields.items())])
+
+    def _read_cost(self, output: str) -> Result:
+        result = self._read_evaluation(output)
+        if self.needs_time and result.time is None and result.status == "ok":
+            raise ValueError("must print 'cost time', since maxTime is set")
+        return result
+
+    def _read_evaluation(self, output: str) -> Result:
+        cost, *times = [as_number(word) for word in output.split()] or [None]
+        if cost is None or None in times or len(times) > 1:
+            raise ValueError("must print 'cost' or 'cost time' and nothing else on stdout")
+        time = self._time(times[0]) if times else None
+        return (
+            Result(cost, time) if math.isfinite(cost) else Result(math.inf, time, status="rejected")
+        )
+
+    def _read_time(self, output: str) -> Result:
+        if self.needs_time and as_number(output) is None:
+            raise ValueError("must print only its time, since maxTime and targetEvaluator are set")
+        time = self._time(as_number(output)) if self.needs_time else None
+        return Result(math.nan, time, status="unscored")
+
+    def _read_aclib(self, output: str) -> Result:
+        objects = re.findall(r"^[^{\n]*+(\{.*\})", output, re.MULTILINE)
+        try:
+            reply = json.loads(objects[-1])
+            status = reply["status"]
+            cost, time = (as_number(reply.get(key)) for key in ("cost", "runtime"))
+        except (IndexError, KeyError, TypeError, ValueError):
+            raise ValueError("must print a JSON object with status, cost and runtime") from None
+        if status not in ("SUCCESS", "SAT", "UNSAT", "TIMEOUT"):
+            raise ValueError(f"reported the status {status}")
+        if cost is None and time is None:
+            raise ValueError("reported neither a cost nor a runtime")
+        numbers = (time if cost is None else cost, time)
+        return self._read_cost(" ".join(str(x) for x in numbers if x is not None))
+
+    def _time(self, time: float | None) -> float:
+        if time is None or not 0 <= time < math.inf:
+            raise ValueError(f"printed the time {time}, which must be finite and not negative")
+        return max(time, self.min_time)
+
+
+def configuration_id(candidate: int) -> int:
+    """irace counts configurations from 1, Optuna its trials from 0."""
+    return candidate + 1
+
+
+def _filled(pattern: str, fields: Mapping[str, list[str]]) -> list[str]:
+    """The words for one word of the template. What is filled in is never searched again."""
+    words = [""]
+    for index, part in enumerate(PLACEHOLDER.split(pattern)):
+        first, *rest = (fields[part] if index % 2 else [part]) or [""]
+        words[-1] += first
+        words += rest
+    match = PLACEHOLDER.fullmatch(pattern)
+    return [] if match and not fields[match[1]] else words
+
+
+def _tail(output: str) -> str:
+    text = output.strip()
+    if len(text) > _SHOWN_CHARACTERS:
+        text = "..." + text[-_SHOWN_CHARACTERS:]
+    return text.replace("\n", "\n" + " " * 11) or "(nothing)"
+
+
+def _start_hint(program: str) -> str:
+    try:
+        with open(program, "rb") as file:
+            first_line = file.readline(200)
+    except OSError:
+        return ""
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+        return " It has Windows line endings: save it with LF."
+    if first_line.startswith(b"#!"):
+        return f" Is its interpreter installed ({first_line[2:].decode(errors='replace').strip()})?"
+    return ""

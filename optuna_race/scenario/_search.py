@@ -1,0 +1,119 @@
+"""A scenario's options as a sampler, a pruner and a budget."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from optuna_race import _variants
+from optuna_race._pruners import FriedmanPruner, TTestPruner
+from optuna_race._sampler import RaceSampler
+from optuna_race.race._capping import Capping
+from optuna_race.race._irace_plan import IracePlan
+from optuna_race.race._plan import usual_races
+from optuna_race.scenario._options import Settings
+from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._text import warn
+
+_PLAN_FIELDS = {
+    "nbExperimentsPerIteration": "runs_per_race",
+    "minNbSurvival": "min_survivors",
+    "mu": "mu",
+    "elitist": "elitist",
+    "elitistNewInstances": "new_slots",
+    "elitistLimit": "idle_tests",
+    "postselection": "post_selection",
+}
+_CORRECTIONS: dict[str, Any] = {"t-test-bonferroni": "bonferroni", "t-test-holm": "holm"}
+
+
+class Search(NamedTuple):
+    """`budget` holds the keyword arguments of `optimize` that follow from the scenario."""
+
+    variant: str
+    test: str
+    sampler: RaceSampler
+    pruner: FriedmanPruner | TTestPruner
+    budget: dict[str, Any]
+
+
+def search_for(scenario: Scenario, variant_name: str | None) -> Search:
+    settings = scenario.settings
+    variant = _variant(settings, variant_name or _variants.DEFAULT_VARIANT)
+    if settings["nbConfigurations"] == 1:
+        raise settings.error("nbConfigurations", "a race needs nbConfigurations of 2 or more.")
+    sampler = RaceSampler(
+        variant,
+        n_candidates=settings["nbConfigurations"] or None,
+        seed=settings.seed,
+    )
+    test = settings["testType"] or ("t-test" if scenario.capping else "F-test")
+    return Search(variant.name, test, sampler, _pruner(settings, test), _budget(scenario))
+
+
+def _variant(settings: Settings, name: str) -> _variants.Variant:
+    variant = _variants.VARIANTS[name]()
+    ignored = []
+    if name == "irace":
+        restart, threshold = settings["softRestart"], settings["softRestartThreshold"]
+        variant = _variants.irace(IracePlan(), soft_restart=restart, threshold=threshold)
+    else:
+        ignored += ["softRestart", "softRestartThreshold"]
+    if isinstance(variant.planner, IracePlan):
+        given = {
+            field: settings[key] for key, field in _PLAN_FIELDS.items() if settings.is_given(key)
+        }
+        for field in ("runs_per_race", "min_survivors"):
+            if given.get(field) == 0:  # irace's word for "automatic".
+                del given[field]
+        variant = variant._replace(planner=dataclasses.replace(variant.planner, **given))
+    else:
+        ignored += _PLAN_FIELDS
+    for key in filter(settings.is_changed, ignored):
+        warn(f"{settings.place(key)}: the variant {name} ignores {key}; --variant irace uses it.")
+    return variant
+
+
+def _pruner(settings: Settings, test: str) -> FriedmanPruner | TTestPruner:
+    options = {
+        "confidence": settings["confidence"],
+        "first_test": settings["firstTest"] if settings.is_given("firstTest") else None,
+        "each_test": settings["eachTest"],
+    }
+    if test == "F-test":
+        return FriedmanPruner(**options)
+    return TTestPruner(**options, correction=_CORRECTIONS.get(test))
+
+
+def _budget(scenario: Scenario) -> dict[str, Any]:
+    settings = scenario.settings
+    max_runs = settings["maxExperiments"]
+    if settings["minExperiments"] and not max_runs:
+        max_runs = max(settings["minExperiments"], _least_budget(scenario))
+    capping = Capping(
+        statistic=settings["cappingType"],
+        digits=settings["boundDigits"],
+        min_time=settings["minMeasurableTime"],
+    )
+    return {
+        "max_runs": max_runs or None,
+        "max_target_time": settings["maxTime"] or None,
+        "n_races": settings["nbIterations"] or None,
+        "capping": scenario.capping and capping,
+    }
+
+
+def _least_budget(scenario: Scenario) -> int:
+    """The fewest runs with which irace would start."""
+    settings, block = scenario.settings, scenario.settings["blockSize"]
+    usual = usual_races(scenario.space._n_tuned)
+    n_races = settings["nbIterations"] or usual
+    each, new = settings["eachTest"] * block, settings["elitistNewInstances"] * block
+    n_slots = max(settings["mu"], settings["firstTest"] * block)
+    if not settings["elitist"]:
+        n_slots += 5 * each
+    elif n_races <= 5:
+        n_slots += each + (n_races - 1) * max(each, new)
+    else:
+        n_slots += each + (n_races - 5) * new + 5 * max(each, new)
+    return int(((settings["minNbSurvival"] or usual) + 1) * n_races * n_slots)

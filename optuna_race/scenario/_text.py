@@ -1,0 +1,105 @@
+"""Reading the text of irace's files, and saying where a mistake in one is."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_FILE_BYTES = 2 * 2**20
+MAX_LIST_BYTES = 32 * 2**20  # Instance lists are the only files that get long.
+
+QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_BEFORE_COMMENT = re.compile(rf"""(?:(?<![\w.]){QUOTED}|[^#])*+""")
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
+
+
+class ScenarioError(ValueError):
+    """A mistake in a scenario's files. The message names the file, the line and the cause."""
+
+
+class ScenarioWarning(UserWarning):
+    """Something in a scenario that is not honoured, or not in the way that irace does it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ScenarioWarning, stacklevel=2)
+
+
+class Line(NamedTuple):
+    path: Path
+    number: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.number}"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` in front of any `ScenarioError` raised inside."""
+    try:
+        yield
+    except ScenarioError as error:
+        raise ScenarioError(f"{place}: {error}") from None
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise ScenarioError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > limit:
+        raise ScenarioError(f"{path} is larger than the limit of {limit // 2**20} MiB.")
+    text = re.sub(r"\r\n?", "\n", _decode(data))
+    if "\0" in text:
+        raise ScenarioError(f"{path} is not a text file. Save it as UTF-8.")
+    return text
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+
+
+def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
+    """The lines that say something, without their comments and outer white space."""
+    numbered = enumerate(read_text(path, limit).split("\n"), start=1)
+    return [Line(path, number, text) for number, raw in numbered if (text := _uncommented(raw))]
+
+
+def _uncommented(line: str) -> str:
+    if "#" in line and (match := _BEFORE_COMMENT.match(line)):
+        line = match.group()
+    return line.strip()
+
+
+def unquote(quoted: str) -> str:
+    """The text of a quoted string. A backslash that starts no known escape stays."""
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[0]), quoted[1:-1])
+
+
+def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower_case = {word.lower(): word for word in known}
+    matches = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    match = closest(name, known)
+    return f" Did you mean {match!r}?" if match else ""
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")

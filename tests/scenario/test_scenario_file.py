@@ -1,0 +1,222 @@
+import contextlib
+import json
+
+import pytest
+
+from optuna_race.scenario import ScenarioError
+from optuna_race.scenario._options import OPTIONS
+from optuna_race.scenario._scenario_file import read_settings
+from optuna_race.scenario._search import search_for
+from optuna_race.scenario._text import ScenarioWarning
+
+pytestmark = pytest.mark.filterwarnings("error::optuna_race.scenario._text.ScenarioWarning")
+
+OPTIONS_TEXT = """\
+maxExperiments <- 2 * 1e3 ; deterministic = TRUE  # two statements
+testType = "t-test-holm"
+confidence =
+    .9
+targetCmdline = "{seed} {instance} --tag '#1;' {targetRunnerArgs}"
+instances = c("a b",   # over
+              3:4)     # two lines
+seed = NA
+softRestartThreshold = ""
+targetRunnerData = NULL
+repairConfiguration = ""
+.note = "names that start with a dot are the user's own"
+nbCandidates = 8L
+"""
+MEANING = {
+    "trainInstancesFile": "instances.txt",
+    "maxExperiments": 2000,
+    "deterministic": True,
+    "testType": "t-test-holm",
+    "confidence": 0.9,
+    "targetCmdline": "{seed} {instance} --tag '#1;' {targetRunnerArgs}",
+    "instances": ["a b", "3", "4"],
+    "nbConfigurations": 8,
+}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", " \t\r\n").encode("utf-16"),
+        lambda text: ("# r\u00e9glage\n" + text.rstrip()).encode("latin-1"),
+        lambda text: text.replace('"t-test-holm"', "'t-test-holm'").replace(" = ", "\t=").encode(),
+    ],
+)
+def test_assignments_mean_what_they_mean_in_r(folder, saved):
+    folder.write("scenario.txt", saved(folder.options(OPTIONS_TEXT).scenario.read_text()))
+    settings = read_settings(folder.scenario)
+    assert {name: settings[name] for name in OPTIONS if settings.is_changed(name)} == MEANING
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ('system("touch ran")', "Remove it"),
+        ('source("more.R")', "name = value"),
+        ("if (TRUE) seed = 1", "not an assignment"),
+        ('execDir = system("touch ran", intern = TRUE)', 'execDir = "text in quotes"'),
+        ('execDir = paste0("a", "b")', 'execDir = "text in quotes"'),
+        ("parallel = parallel::detectCores()", "parallel = 1"),
+        ("maxTime = .hours * 3600", "maxTime = 1"),
+        ("targetRunner = function(experiment, scenario) {\n  1\n}", "in a script"),
+        ("repairConfiguration = function(x) x", r"\[forbidden\]"),
+        ('instances = list.files("x")', "trainInstancesFile"),
+    ],
+)
+def test_r_code_is_refused_with_its_line_and_a_way_out(folder, monkeypatch, line, advice):
+    monkeypatch.chdir(folder.path)
+    with pytest.raises(ScenarioError, match=r"scenario\.txt:4: .*R code.*") as error:
+        folder.options(line).load()
+    error.match(advice)
+    assert not (folder.path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("maxExperiment = 5", "Did you mean 'maxExperiments'"),
+        ("maxexperiments = 5", "Did you mean 'maxExperiments'"),
+        ("maxExperiments = 10.5", "whole number"),
+        ("maxExperiments = 1,000", "cannot read"),
+        ("maxExperiments = c(1, 2)", "one value"),
+        ("maxExperiments =", "has no value"),
+        ("confidence = 95", "from 0.* to 0.9"),
+        ("elitist = 2", "0 or 1"),
+        ('testType = "t-tset"', "Did you mean 't-test'"),
+        ("execDir = ./runs", "in quotes"),
+        ('execDir = "runs', "quote"),
+        ('execDir = "runs"', "no folder .*runs"),
+        ('parameterFile = "paramters.txt"', "Did you mean 'parameters.txt'"),
+        ("maxTime = 100", "both set"),
+        ("capping = 1", "needs boundMax"),
+        ("blockSize = 4", "6 instances do not form blocks of 4"),
+        ('batchmode = "slurm"', "not supported.*srun"),
+        ('targetRunnerData = "x"', "R object.*targetCmdline"),
+        ('targetRunner = "instances.txt"', "chmod"),
+        ('targetRunnerLauncher = "no-such-interpreter"', "no program"),
+        ('targetCmdline = "{seed} {instance}"', "must contain {targetRunnerArgs}"),
+        ('targetCmdline = "{seed} {instnce} {targetRunnerArgs}"', "Did you mean 'instance'"),
+        ("instances = 1:2000000000", "limit"),
+    ],
+)
+def test_a_mistake_gets_file_line_and_cause(folder, line, message):
+    with pytest.raises(ScenarioError, match=rf"scenario\.txt:4: .*{message}"):
+        folder.options(line).load()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("maxExperiments = 0", "no budget"), ('trainInstancesFile = ""', "no inst")],
+)
+def test_what_is_missing_is_named(folder, line, message):
+    with pytest.raises(ScenarioError, match=message):
+        folder.options(line).load()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'recoveryFile = "old.Rdata"',
+        "budgetEstimation = 0.2",
+        "loadBalancing = 0",
+        'boundType = "instance"',
+        "boundAsTimeout = 0",
+        "cappingAfterFirstTest = 1",
+        "minExperiments = 10",
+        'targetRunnerLauncherArgs = "{targetRunner} {targetRunnerArgs}"',
+        'colour = "red"',
+        "elitistLimit = 0",
+        "softRestart = 0",
+    ],
+)
+def test_an_option_that_is_not_honoured_is_named(folder, line):
+    with pytest.warns(ScenarioWarning, match=rf"scenario\.txt:4: .*{line.split()[0]}"):
+        search_for(folder.options(line).load(), "gaussian")
+
+
+def test_the_irace_variant_takes_the_options_of_the_plan(folder):
+    folder.options(
+        "mu = 7; elitist = 0; elitistNewInstances = 2; elitistLimit = 0; postselection = 0\n"
+        "minNbSurvival = 2; nbExperimentsPerIteration = 0; nbIterations = 3; softRestart = 0\n"
+        'firstTest = 4; eachTest = 2; confidence = 0.9; testType = "t-test-holm"'
+    )
+    search = search_for(folder.load(), "irace")
+    assert (
+        vars(search.sampler._variant.planner).items()
+        >= {
+            "mu": 7,
+            "elitist": False,
+            "new_slots": 2,
+            "idle_tests": 0,
+            "post_selection": False,
+            "min_survivors": 2,
+            "runs_per_race": None,
+        }.items()
+    )
+    pruner = search.pruner
+    assert (pruner.first_test, pruner.each_test, pruner.confidence) == (4, 2, 0.9)
+    assert (pruner.correction, search.budget["n_races"]) == ("holm", 3)
+
+
+def test_min_experiments_rises_to_the_least_budget_of_irace(folder):
+    folder.write("parameters.txt", "".join(f'p{k} "" r (0, 1)\n' for k in range(8)))
+    for asked, budget in ((1, 300), (400, 400)):  # irace refuses fewer than 300 for 8 parameters.
+        scenario = folder.options(f"maxExperiments = 0; minExperiments = {asked}").load()
+        assert search_for(scenario, "irace").budget["max_runs"] == budget
+
+
+def test_a_folder_of_instances_is_read_recursively_and_sorted(folder):
+    for name in ("b 2.tsp", "a/z.tsp", "c.tsp", ".DS_Store", ".git/HEAD"):
+        folder.write(f"data/{name}", "")
+    (folder.path / "data/a/loop").symlink_to(folder.path / "data")
+    train = folder.options('trainInstancesFile = ""; trainInstancesDir = "data"').load().train
+    assert [(instance.id, instance.words) for instance in train] == [
+        (number, (f"{folder.path}/data/{name}",))
+        for number, name in (("1", "a/z.tsp"), ("2", "b 2.tsp"), ("3", "c.tsp"))
+    ]
+
+
+def test_a_line_of_an_instance_list_is_split_unless_it_names_a_file(folder):
+    folder.write("data/with space.tsp", "")
+    folder.write("list.txt", '# list\n  a.tsp --time 5 # note\n\nwith space.tsp\n"b c.tsp" 7')
+    test = folder.options('testInstancesDir = "data"; testInstancesFile = "list.txt"').load().test
+    data = folder.path / "data"
+    assert [(instance.id, instance.words) for instance in test] == [
+        ("1t", (f"{data}/a.tsp", "--time", "5")),
+        ("2t", (f"{data}/with space.tsp",)),
+        ("3t", (f"{data}/b c.tsp", "7")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "journal"),
+    [
+        ("", "irace.journal"),
+        ('execDir = "out"; logFile = "logs/a.Rdata"', "out/logs/a.journal"),
+        ('logFile = "run.1"', "run.1.journal"),
+        ('logFile = ""', None),
+    ],
+)
+def test_the_journal_stands_beside_the_log_of_irace(folder, line, journal):
+    (folder.path / "out").mkdir()
+    assert folder.options(line).load().journal == (journal and folder.path / journal)
+
+
+@pytest.mark.parametrize(
+    "name", ["aco-csp", "automode", "cgp-jl", "dann-aco", "knapsack", "optlis"]
+)
+def test_real_scenario_files_of_both_generations_are_read(reference_data, name):
+    folder = reference_data / "irace-scenarios" / name
+    literals = json.loads((folder / "expected.json").read_text())["scenario"]["literals"]
+    foreign = literals.pop("dependencyFile", None)  # An option of one group's fork of irace.
+    with pytest.warns(match="dependencyFile") if foreign else contextlib.nullcontext():
+        settings = read_settings(folder / "scenario.txt")
+    assert {key: settings[key] for key in literals} == {
+        key: None if value == "" else value for key, value in literals.items()
+    }
