@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,10 +90,39 @@ def checked_settings(population_size: int, crossover: str, **fractions: object) 
     return settings
 
 
-def checked_functions(functions: Sequence[str]) -> tuple[str, ...]:
-    names = () if isinstance(functions, str) else tuple(functions)
+class Options(NamedTuple):
+    settings: Settings
+    population_size: int
+    n_generations: int
+    functions: tuple[str, ...]
+    linear_scaling: bool
+    cache_bytes: int
+
+
+def checked_options(
+    *,
+    population_size: int,
+    n_generations: int,
+    functions: Sequence[str],
+    crossover: str,
+    linear_scaling: bool,
+    cache_mb: int,
+    **fractions: object,
+) -> Options:
+    """Check the keyword arguments of ``evolve``."""
+    names = tuple(functions) if isinstance(functions, Sequence | np.ndarray) else ()
     if not names or not all(isinstance(name, str) and name in FUNCTIONS for name in names):
         raise ValueError(
             f"functions must be a list of names from {', '.join(FUNCTIONS)}; got {functions!r}."
         )
-    return names
+    if not isinstance(linear_scaling, bool | np.bool_):
+        raise ValueError(f"linear_scaling must be True or False, got {linear_scaling!r}.")
+    population_size = checked_count("population_size", population_size, 2)
+    return Options(
+        checked_settings(population_size, crossover, **fractions),
+        population_size,
+        checked_count("n_generations", n_generations, 0),
+        names,
+        bool(linear_scaling),
+        checked_count("cache_mb", cache_mb, 0) << 20,
+    )

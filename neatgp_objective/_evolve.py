@@ -108,30 +108,37 @@ def evolve(
         linear_scaling: Judge each tree by its best ``slope * tree + intercept``, and return that.
         cache_mb: The most memory for outputs of subtrees, in MiB. It never changes the result.
     """
-    population_size = _checks.checked_count("population_size", population_size, 2)
-    settings = _checks.checked_settings(
-        population_size,
-        crossover,
+    options = _checks.checked_options(
         p_crossover=p_crossover,
         beta=beta,
         h=h,
         p_worst=p_worst,
-        p_top_parent=p_top_parent,
-    )
-    functions = _checks.checked_functions(functions)
-    X, y = _checks.checked_data(X, y)
-    cache_bytes = _checks.checked_count("cache_mb", cache_mb, 0) << 20
-
-    forest, population, n_trees, n_nodes = loop.run(
-        regression_symbols(functions, X.shape[1]),
-        new_data(X, y, bool(linear_scaling)),
-        settings,
         population_size=population_size,
-        n_generations=_checks.checked_count("n_generations", n_generations, 0),
-        cache_bytes=min(cache_bytes, _USEFUL_OUTPUTS_PER_TREE * population_size * (y.nbytes + 64)),
+        n_generations=n_generations,
+        functions=functions,
+        crossover=crossover,
+        p_top_parent=p_top_parent,
+        linear_scaling=linear_scaling,
+        cache_mb=cache_mb,
+    )
+    X, y = _checks.checked_data(X, y)
+    useful_bytes = _USEFUL_OUTPUTS_PER_TREE * options.population_size * (y.nbytes + 64)
+    outcome = loop.run(
+        regression_symbols(options.functions, X.shape[1]),
+        new_data(X, y, options.linear_scaling),
+        options.settings,
+        population_size=options.population_size,
+        n_generations=options.n_generations,
+        cache_bytes=min(options.cache_bytes, useful_bytes),
         rng=new_rng(_checks.checked_seed(seed)),
     )
+    return summarise(outcome, X, y, options.functions, options.linear_scaling)
 
+
+def summarise(
+    outcome: loop.Outcome, X: Floats, y: Floats, functions: tuple[str, ...], linear_scaling: bool
+) -> Evolution:
+    forest, population, n_trees, n_nodes = outcome
     sizes = forest.nodes[population.roots, SIZE]
     best = np.lexsort((sizes, population.costs))[0]
     prefix: Prefix = tuple(read_prefix(forest, population.roots[best]))

@@ -1,0 +1,24 @@
+"""Find a formula for a table of your own: the period of a pendulum."""
+
+import numpy as np
+import pandas as pd
+
+from neatgp_objective import NeatGPRegressor
+
+rng = np.random.default_rng(0)
+table = pd.DataFrame(
+    {
+        "length": rng.uniform(0.1, 3, 300),
+        "gravity": rng.uniform(1, 25, 300),
+        "mass": rng.uniform(0.1, 5, 300),  # plays no part
+    }
+)
+period = 2 * np.pi * np.sqrt(table["length"] / table["gravity"])
+
+model = NeatGPRegressor(
+    functions=["add", "sub", "mul", "div", "sqrt"], linear_scaling=True, random_state=0
+)
+model.fit(table[:200], period[:200])
+print("period =", model.formula_)
+print("in SymPy:", model.to_sympy(protected=False))
+print(f"R^2 on new rows: {model.score(table[200:], period[200:]):.6f}")

@@ -1,0 +1,92 @@
+"""A tree as a formula: text for people, and an expression for SymPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from neatgp_objective._engine.forest import Prefix
+from neatgp_objective._engine.kernels import N_FUNCTIONS
+from neatgp_objective._primitives import FUNCTIONS, NAME_OF_SYMBOL
+
+T = TypeVar("T")
+
+_SUM, _PRODUCT, _ATOM = range(3)
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+def _fold(
+    prefix: Prefix, inputs: Sequence[T], constant: Callable[[float], T], call: Callable[..., T]
+) -> T:
+    stack: list[T] = []
+    for symbol, value in reversed(prefix):
+        if symbol < N_FUNCTIONS:
+            name = NAME_OF_SYMBOL[symbol]
+            stack.append(call(name, *(stack.pop() for _ in range(FUNCTIONS[name].arity))))
+        elif symbol < N_FUNCTIONS + len(inputs):
+            stack.append(inputs[symbol - N_FUNCTIONS])
+        else:
+            stack.append(constant(value))
+    return stack.pop()
+
+
+class _Text(NamedTuple):
+    text: str
+    binds: int
+
+    def binding(self, at_least: int) -> str:
+        return self.text if self.binds >= at_least else f"({self.text})"
+
+
+def _call_as_text(name: str, a: _Text, b: _Text | None = None) -> _Text:
+    if b is None:
+        argument = f"abs({a.text})" if name in ("log", "sqrt") else a.text
+        if name == "square":
+            return _Text(f"{a.binding(_ATOM)}**2", _PRODUCT)
+        return _Text(f"{name}({argument})", _ATOM)
+    binds = _SUM if name in ("add", "sub") else _PRODUCT
+    return _Text(f"{a.binding(binds)} {_OPERATORS[name]} {b.binding(binds + 1)}", binds)
+
+
+def as_text(prefix: Prefix, names: Sequence[str]) -> str:
+    """Infix notation, with constants to six digits and odd column names in backticks."""
+    inputs = [_Text(name if name.isidentifier() else f"`{name}`", _ATOM) for name in names]
+
+    def constant(value: float) -> _Text:
+        return _Text(f"{value:.6g}", _SUM if value < 0 else _ATOM)
+
+    return _fold(prefix, inputs, constant, _call_as_text).text
+
+
+def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
+    try:
+        import sympy
+    except ImportError as error:
+        raise ImportError("A SymPy expression needs SymPy: pip install sympy") from error
+
+    def size(x: Any) -> Any:
+        # Left to itself, SymPy would split a symbol into real and imaginary parts.
+        return sympy.Abs(x, evaluate=bool(x.is_number))
+
+    def unless_zero(x: Any) -> Any:
+        """``x``, or 1 where it is 0: the protection of both division and the logarithm."""
+        if x.is_number:
+            return sympy.S.One if x.is_zero else x
+        # 0 ** |x| is 1 at 0 and 0 elsewhere. Nested Piecewise conditions take exponential time.
+        return x + sympy.Pow(0, size(x), evaluate=False) if protected else x
+
+    functions = {
+        "add": lambda a, b: a + b,
+        "sub": lambda a, b: a - b,
+        "mul": lambda a, b: a * b,
+        "div": lambda a, b: a / unless_zero(b),
+        "log": lambda a: sympy.log(size(unless_zero(a))),
+        "sqrt": lambda a: sympy.sqrt(size(a)),
+        "square": lambda a: a**2,
+    }
+
+    def call(name: str, *arguments: Any) -> Any:
+        return functions.get(name, getattr(sympy, name, None))(*arguments)
+
+    inputs = [sympy.Symbol(name) for name in names]
+    return _fold(prefix, inputs, lambda value: sympy.Float(value, 17), call)
