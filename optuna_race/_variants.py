@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from optuna_race.proposals._base import Proposal
 from optuna_race.proposals._gaussian import Gaussian
+from optuna_race.proposals._guided import Guided, by_model
 from optuna_race.proposals._irace import IraceModel
 from optuna_race.proposals._uniform import Uniform
+from optuna_race.race._guided_plan import guided_plan
 from optuna_race.race._history import History
 from optuna_race.race._irace_plan import IracePlan
 from optuna_race.race._paper_plan import PaperPlan
@@ -33,5 +35,6 @@ VARIANTS: dict[str, Callable[[], Variant]] = {
     "elitism": lambda: Variant("elitism", Uniform(), PaperPlan(elitism=True), 3),
     "gaussian": lambda: Variant("gaussian", Gaussian(), PaperPlan(elitism=True), 3),
     "irace": lambda: irace(IracePlan()),
+    "guided": lambda: Variant("guided", Guided(), guided_plan, 2, revives=True, order=by_model),
 }
-DEFAULT_VARIANT = "gaussian"
+DEFAULT_VARIANT = "guided"

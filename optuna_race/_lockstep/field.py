@@ -55,6 +55,7 @@ class Field:
                 plan.progress,
                 outlook.n_parameters,
                 self._space.realise,
+                closing=plan.closing,
             )
             fit_rng = generator(self._seed, Purpose.MODEL, ledger.race_number)
             model = _format.as_stored(self._proposal.fit(ledger.history, round_, model, fit_rng))
@@ -75,6 +76,8 @@ class Field:
         if plan.n_new and not newcomers:
             return None
         members = list(dict.fromkeys([*plan.carried, *newcomers.values()]))
+        for candidate in members:
+            ledger.reopen(candidate)
         return ledger.begin_race(plan, members, model)
 
     def _awaits_race(self, trial: FrozenTrial) -> bool:

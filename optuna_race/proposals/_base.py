@@ -29,6 +29,7 @@ class Round(NamedTuple):
     realise: Callable[[Chooser], Point | None] | None = None
     """Tries the user's ``suggest``; ``None`` if forbidden. Ordinary objectives have none."""
     streaming: bool = False
+    closing: bool = False
 
 
 class Proposal(Protocol):

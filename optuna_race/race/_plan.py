@@ -41,6 +41,8 @@ class RacePlan:
     """How much of the search lies behind this race, from 0 to below 1."""
     kind: Literal["pilot", "race", "final"] = "race"
     """Only a ``"race"`` counts towards ``n_races`` and moves the proposal's model."""
+    closing: bool = False
+    """It is meant to pick the winner, so its new candidates are best guesses, not experiments."""
 
     @property
     def first_unlisted(self) -> int:
