@@ -38,7 +38,9 @@ stats.register("hits", lambda trees: max(tree.fitness.values[0] for tree in tree
 stats.register("size", lambda trees: np.mean([len(tree) for tree in trees]))
 
 random.seed(0)
-population = [creator.Individual(gp.genFull(pset, 2, 2)) for _ in range(200)]
+population = [creator.Individual(gp.genFull(pset, 2, 2)) for _ in range(500)]
 best = tools.HallOfFame(1)
-eaNeatGP(population, toolbox, pset, 30, optimum=len(CASES), stats=stats, halloffame=best)
+eaNeatGP(
+    population, toolbox, pset, 30, p_worst=0.8, optimum=len(CASES), stats=stats, halloffame=best
+)
 print(f"{best[0].fitness.values[0]:.0f} of {len(CASES)} cases: {best[0]}")
