@@ -66,7 +66,9 @@ def coordinate_of(distribution: BaseDistribution, axis: Axis, value: Any) -> flo
     else:
         low, high = _ends(distribution)
         internal += 0.5 if isinstance(distribution, IntDistribution) else 0
-        coordinate = ((math.log(internal) if distribution.log else internal) - low) / (high - low)
+        position = math.log(internal) if distribution.log else internal
+        # Halved, since the width of a range can overflow.
+        coordinate = (position / 2 - low / 2) / (high / 2 - low / 2)
     # An enqueued value may lie outside its range.
     return min(max(coordinate, 0.0), 1.0)
 

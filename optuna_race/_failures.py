@@ -37,10 +37,10 @@ class FailureLog:
         self._kinds.add(kind)
         self._count += 1
         if novel or self._count <= _MAX_LOGGED:
-            trace = f"\n{outcome.raised.trace}" if novel and outcome.raised else ""
+            if novel and outcome.raised:
+                reason = f"{outcome.raised.summary}\n{outcome.raised.trace}".rstrip()
             logger.warning(
-                f"Trial {run.trial} ranks last on {instance_name!r} with seed {run.seed}: "
-                f"{reason}{trace}"
+                f"Trial {run.trial} ranks last on {instance_name!r} with seed {run.seed}: {reason}"
             )
         if self._count == _MAX_LOGGED:
             logger.warning("More failures like these show only in optuna_race.runs(study).")

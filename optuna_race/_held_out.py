@@ -71,7 +71,13 @@ class Course:
             error.add_note("Every run failed. Are these instances of the kind that `run` takes?")
             raise error
         slots = range(len(self._seeds))
-        return [[done[c.candidate, slot][0] for slot in slots] for c in contenders]
+        runs = {pair: run for pair, (run, _) in done.items()}
+        for slot in slots:
+            field = [runs[contender.candidate, slot] for contender in contenders]
+            runs.update(
+                ((r.candidate, slot), r) for r in objective._rescored(field, len(self.signs))
+            )
+        return [[runs[contender.candidate, slot] for slot in slots] for contender in contenders]
 
     def table(self, runs: Sequence[Sequence[Run]]) -> tuple[Floats, np.ndarray[Any, Any]]:
         """Minimised costs with failures filled in, and the instance of each row that is left."""

@@ -12,7 +12,7 @@ from optuna_race._costs import Aggregate, settle, signs_of, values_of
 from optuna_race._fingerprint import fingerprint, name_of
 from optuna_race._space import Space
 from optuna_race._streaming.walk import walk
-from optuna_race._target import Job, Outcome, Result, Run, Target
+from optuna_race._target import Job, Outcome, Result, Run, RunContext, Target, outcome_of
 from optuna_race.race._slots import Slots, SlotSupply
 
 
@@ -104,6 +104,19 @@ class RaceObjective:
     ) -> Sequence[Result] | None:
         """A subclass may cost a slot's live candidates together, after all of them have run."""
         return None
+
+    def _rescored(self, runs: list[Run], n_objectives: int) -> list[Run]:
+        """Those of one slot's runs to which ``_score`` gives a new cost."""
+        runs = [run for run in runs if run.status not in ("failed", "timeout")]
+        candidates = [run.candidate for run in runs]
+        results = self._score(runs[0].instance, runs[0].seed, candidates) if runs else None
+        scored = []
+        for old, result in zip(runs, results, strict=True) if results is not None else ():
+            job = Job(None, old.seed, RunContext(old.candidate, old.instance, old.bound), old.slot)
+            outcome = outcome_of(result, old.time)._replace(time=old.time)
+            run = self._settle(job, outcome, old.trial, old.race, n_objectives)
+            scored.append(run._replace(metrics=old.metrics | run.metrics))
+        return scored
 
     @cached_property
     def _identities(self) -> list[list[str]]:

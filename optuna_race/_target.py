@@ -19,6 +19,12 @@ class Forbidden(Exception):
     """Raise this in ``suggest`` to reject a configuration; another is drawn in its place."""
 
 
+class RunFailed(Exception):
+    """A failure whose message says it all, so that it is logged without a traceback."""
+
+    status: Status = "failed"
+
+
 @dataclass(frozen=True)
 class Result:
     """What ``run`` may return in place of a bare cost.
@@ -93,11 +99,13 @@ class Raised:
     @classmethod
     def of(cls, exception: BaseException) -> "Raised":
         summary = f"{type(exception).__name__}: {exception}"
+        if isinstance(exception, RunFailed):
+            return cls(exception, summary, "")
         return cls(exception, summary, "".join(traceback.format_exception(exception)).rstrip())
 
     def exception(self) -> BaseException:
         exception = self._exception or RuntimeError(self.summary)
-        if exception.__traceback__ is None:
+        if exception.__traceback__ is None and self.trace:
             exception.add_note(f"On the worker:\n{self.trace}")
         return exception
 
@@ -143,7 +151,8 @@ class Target:
         try:
             returned = self._run(config, instance, job.seed, **extra)
         except Exception as error:
-            return Outcome(None, time.perf_counter() - start, "failed", raised=Raised.of(error))
+            status = error.status if isinstance(error, RunFailed) else "failed"
+            return Outcome(None, time.perf_counter() - start, status, raised=Raised.of(error))
         elapsed = time.perf_counter() - start
         try:
             return outcome_of(returned, elapsed)

@@ -10,7 +10,6 @@ from optuna_race._costs import values_of
 from optuna_race._lockstep.ledger import Ledger
 from optuna_race._lockstep.scheduler import Pair, Scheduler
 from optuna_race._objective import RaceObjective
-from optuna_race._target import Job, RunContext, outcome_of
 from optuna_race.race._race import Race
 
 _DISMISSALS = {"rejected": "rejected", "capped": "too slow"}
@@ -117,16 +116,9 @@ class Heat:
         self._steward.dismiss({c: f"{why} {where}" for c, why in race.advance(dismissed).items()})
 
     def _score(self, slot: int, candidates: list[int]) -> None:
-        ledger, objective = self._ledger, self._objective
-        runs = [ledger.runs[candidate][slot] for candidate in candidates]
-        runs = [run for run in runs if run.status not in ("failed", "timeout")]
+        ledger = self._ledger
         # A closed trial shows that the slot was scored before a kill; its scores must stand.
-        if not runs or any(run.candidate not in ledger.open for run in runs):
-            return
-        results = objective._score(runs[0].instance, runs[0].seed, [run.candidate for run in runs])
-        for old, result in zip(runs, results, strict=True) if results is not None else ():
-            job = Job(None, old.seed, RunContext(old.candidate, old.instance, old.bound), slot)
-            outcome = outcome_of(result, old.time)._replace(time=old.time)
-            trial = ledger.trial_of[old.candidate]
-            run = objective._settle(job, outcome, trial, old.race, len(ledger.signs))
-            ledger.record(run._replace(metrics=old.metrics | run.metrics))
+        if ledger.open.issuperset(candidates):
+            runs = [ledger.runs[candidate][slot] for candidate in candidates]
+            for run in self._objective._rescored(runs, len(ledger.signs)):
+                ledger.record(run._replace(trial=ledger.trial_of[run.candidate]))

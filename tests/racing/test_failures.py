@@ -1,0 +1,127 @@
+import math
+import traceback
+
+import numpy as np
+import optuna
+import pytest
+
+from optuna_race import RaceObjective, Result, elites, optimize, runs
+from tests.racing.targets import Recorder, bowl, bowl_run, box, distance, every_variant, new_study
+
+
+def lock_step(study, objective):
+    optimize(study, objective, max_runs=300)
+
+
+def streaming(study, objective):
+    study.optimize(objective, n_trials=40)
+
+
+both_loops = pytest.mark.parametrize("loop", [lock_step, streaming])
+
+
+def crash(*_):
+    raise ZeroDivisionError("the solver broke")
+
+
+@both_loops
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+@pytest.mark.parametrize("fail", [crash, lambda: math.nan, lambda: -math.inf, lambda: math.inf])
+def test_failed_runs_rank_last_and_show(loop, direction, fail, log):
+    def run(config, instance, seed):
+        cost = fail() if config["x0"] < 0.5 else bowl_run(config, instance, seed)
+        return cost if direction == "minimize" else -cost
+
+    study = new_study(direction=direction)
+    loop(study, bowl(run=run))
+    assert all(trial.params["x0"] >= 0.5 for trial in elites(study))
+    trials = study.trials
+    assert {(r.status, trials[r.trial].params["x0"] < 0.5) for r in runs(study)} == {
+        ("failed", True),
+        ("ok", False),
+    }
+    assert all(run.error for run in runs(study) if run.status == "failed")
+    assert "ranks last" in log.text
+
+
+@both_loops
+@every_variant
+def test_the_race_goes_on_when_the_first_instance_fails_for_everyone(loop, variant):
+    def run(config, instance, seed):
+        return crash() if instance == 0 else distance(config)
+
+    study = new_study(variant)
+    loop(study, bowl(2, range(4), run, shuffle=False))
+    assert study.best_value == pytest.approx(distance(study.best_params))
+    assert study.best_value < 0.1
+    assert elites(study)[0].user_attrs["n_failed"] > 0
+
+
+def test_a_failed_run_counts_as_its_slots_worst_cost(log):
+    def run(config, instance, seed):
+        return crash() if config["x"] == 0 and instance == 2 else config["x"] + instance
+
+    study = new_study(pruner=optuna.pruners.NopPruner())
+    suggest = lambda trial: {"x": trial.suggest_int("x", 0, 4)}  # noqa: E731
+    optimize(study, RaceObjective(suggest, run, range(10), deterministic=True), n_races=1)
+    worst = max(r.cost for r in runs(study) if r.instance == 2 and r.status == "ok")
+    (trial,) = (trial for trial in study.trials if trial.params == {"x": 0})
+    own = [r for r in runs(study) if r.trial == trial.number]
+    assert trial.value == np.mean([worst if r.instance == 2 else r.cost for r in own])
+    assert trial.user_attrs["n_failed"] == 1
+    assert "1 of the 10 runs of the elite" in log.text
+
+
+@both_loops
+@every_variant
+def test_a_broken_target_stops_early_with_its_own_traceback(loop, variant):
+    study, run = new_study(variant), Recorder(crash)
+    with pytest.raises(ZeroDivisionError, match="the solver broke") as caught:
+        loop(study, bowl(run=run))
+    assert len(run.calls) <= 12
+    assert traceback.extract_tb(caught.tb)[-1].name == "crash"
+
+
+@both_loops
+def test_a_target_that_returns_only_nan_stops_too(loop):
+    with pytest.raises(RuntimeError, match="returned nan"):
+        loop(new_study(), bowl(run=lambda *_: math.nan))
+
+
+def test_a_mended_target_starts_with_a_clean_record():
+    study = new_study()
+    with pytest.raises(ZeroDivisionError):
+        lock_step(study, bowl(run=crash))
+    lock_step(study, bowl())
+    assert {run.status for run in runs(study)} == {"ok"}
+
+
+@both_loops
+def test_a_rejected_candidate_leaves_at_once_unless_all_are(loop):
+    def run(config, instance, seed):
+        rejected = config["x0"] < 0.5 and instance == 1
+        return Result(math.inf, status="rejected") if rejected else distance(config)
+
+    study = new_study()
+    loop(study, bowl(2, range(5), run, shuffle=False))
+    assert all(trial.params["x0"] >= 0.5 for trial in elites(study))
+    rejecting = bowl(run=lambda c, i, s: Result(0, status="rejected") if i == 1 else distance(c))
+    lock_step(study := new_study(), rejecting)
+    assert study.best_value < 0.1
+
+
+def test_candidates_can_be_scored_together_after_their_runs():
+    class Relative(RaceObjective):
+        def _score(self, instance_index, seed, candidates):
+            best = min(outputs[candidate, seed] for candidate in candidates)
+            return [Result(outputs[candidate, seed] - best) for candidate in candidates]
+
+    def run(config, instance, seed, *, context):
+        outputs[context.candidate, seed] = distance(config) + instance
+        return Result(math.nan, status="unscored")
+
+    outputs, study = {}, new_study("irace")
+    optimize(study, Relative(box(2), run, range(5)), max_runs=200)
+    assert {run.status for run in runs(study)} == {"ok"}
+    assert len(runs(study)) == len(outputs)
+    assert study.best_value == 0

@@ -1,0 +1,82 @@
+import math
+
+import pytest
+
+from optuna_race import Capping, Result, TTestPruner, elites, optimize, runs
+from tests.racing.targets import bowl, distance, every_variant, new_study, noise
+
+CUTOFF = 20
+
+
+def true_time(config, seed):
+    return math.exp(8 * distance(config) + 0.3 * noise(config, seed))
+
+
+def solve(config, instance, seed, *, context):
+    return min(true_time(config, seed), context.bound)
+
+
+def timed(run=solve):
+    return bowl(3, run=run, cutoff=CUTOFF, penalty=10)
+
+
+@every_variant
+@pytest.mark.parametrize("capping", [False, True])
+@pytest.mark.parametrize("budget", [CUTOFF, 70, 1500])
+def test_a_budget_of_target_time_holds_and_gives_an_answer(variant, capping, budget):
+    study = new_study(variant, pruner=TTestPruner())
+    optimize(study, timed(), max_target_time=budget, capping=capping)
+    assert 0.6 * budget - CUTOFF < sum(run.time for run in runs(study)) <= budget
+    assert elites(study)[0].number == study.best_trial.number
+
+
+def test_without_a_cutoff_only_the_last_run_may_cross_the_budget():
+    study = new_study()
+    optimize(study, bowl(run=lambda c, i, s: Result(distance(c), time=3)), max_target_time=400)
+    assert 300 < sum(run.time for run in runs(study)) <= 402
+
+
+@every_variant
+def test_capped_runs_are_no_successes_and_the_cutoff_stands(variant):
+    study = new_study(variant, pruner=TTestPruner())
+    optimize(study, timed(), max_runs=300, capping=True)
+    trials, made = study.trials, runs(study)
+    assert {"ok", "capped"} <= {run.status for run in made}
+    for run in made:
+        needed = true_time(trials[run.trial].params, run.seed)
+        assert run.time == min(needed, run.bound) <= CUTOFF
+        if needed < run.bound:
+            assert (run.status, run.cost) == ("ok", needed)
+        else:
+            assert run.status == ("timeout" if run.bound == CUTOFF else "capped")
+            assert run.cost == 10 * CUTOFF
+    assert not {t.number for t in elites(study)} & {r.trial for r in made if r.status == "capped"}
+
+
+def test_capping_lowers_the_time_of_the_same_number_of_runs():
+    def mean_time(capping):
+        study = new_study("irace", pruner=TTestPruner())
+        optimize(study, timed(), max_runs=400, capping=capping)
+        assert distance(study.best_params) < 0.1
+        return sum(run.time for run in runs(study)) / len(runs(study))
+
+    assert mean_time(True) < 0.8 * mean_time(False)
+
+
+def test_bounds_can_be_whole_seconds():
+    study = new_study("irace")
+    optimize(study, timed(), max_runs=150, capping=Capping(digits=0))
+    bounds = {run.bound for run in runs(study)}
+    assert len(bounds) > 1
+    assert all(bound == int(bound) for bound in bounds)
+
+
+def test_streaming_applies_the_cutoff_and_the_penalty():
+    study = new_study()
+    study.optimize(timed(lambda c, i, s: Result(1, status="timeout") if i == 0 else 30), n_trials=2)
+    assert {(run.status, run.cost, run.time) for run in runs(study)} == {("timeout", 200, CUTOFF)}
+
+
+def test_run_times_cannot_be_maximised():
+    with pytest.raises(ValueError, match="minimize"):
+        optimize(new_study(direction="maximize"), timed(), max_runs=10)
