@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optuna_race import mpi, scenario
+    from optuna_race import mpi, scenario, visualization
     from optuna_race._ablation import Ablation, ablation
+    from optuna_race._export import export_csv, runs_dataframe
     from optuna_race._journal import open_journal
     from optuna_race._objective import RaceObjective
     from optuna_race._optimize import optimize
@@ -32,19 +33,23 @@ __all__ = [
     "Validation",
     "ablation",
     "elites",
+    "export_csv",
     "friedman_test",
     "mpi",
     "open_journal",
     "optimize",
     "races",
     "runs",
+    "runs_dataframe",
     "scenario",
     "validate",
+    "visualization",
 ]
 
 # Loaded on first use: workers and `optuna-race --help` need neither Optuna nor SciPy.
 _HOMES = {
     "_ablation": ["Ablation", "ablation"],
+    "_export": ["export_csv", "runs_dataframe"],
     "_journal": ["open_journal"],
     "_objective": ["RaceObjective"],
     "_optimize": ["optimize"],

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from importlib.util import find_spec
 
 from optuna import Study
 from tqdm.auto import tqdm
@@ -43,6 +44,7 @@ def optimize(
     run_timeout: float | None = None,
     run_ahead: bool = False,
     callbacks: Iterable[Callable[[Study], None]] = (),
+    dashboard: bool = True,
 ) -> None:
     """Race configurations slot by slot until the budget is spent.
 
@@ -69,6 +71,8 @@ def optimize(
         run_ahead: Let idle workers start on coming slots. Those runs count against the budget, so
             the result then depends on timing; otherwise only on the seed.
         callbacks: Each is called with the study after every race.
+        dashboard: Keep figures of the race in the study, for optuna-dashboard. Without that
+            package, or with a study in memory, nothing is kept.
     """
     sampler = _checked_sampler(study)
     check_objective(objective)
@@ -89,7 +93,11 @@ def optimize(
     ):
         settings = _join_study(study, objective, sampler)
         ledger = Ledger(study, objective._space.survey(generator(settings.seed, Purpose.SURVEY)))
-        with _progress(show_progress_bar, ledger.n_runs, max_runs) as on_run:
+        with (
+            _progress(show_progress_bar, ledger.n_runs, max_runs) as on_run,
+            _dashboard_feed(study, dashboard) as feed,
+        ):
+            after_race.append(feed)
             caps = capping if isinstance(capping, Capping) else Capping() if capping else None
             options = Options(caps, run_ahead, on_run, on_race)
             Driver(study, objective, settings, ledger, pool, budget, options).run()
@@ -147,6 +155,16 @@ def _join_study(study: Study, objective: RaceObjective, sampler: RaceSampler) ->
     if sampler._seeded and seed != settings.seed:
         logger.warning(f"This study goes on with its own seed {seed}, not {settings.seed}.")
     return settings._replace(seed=seed)
+
+
+def _dashboard_feed(
+    study: Study, wanted: bool
+) -> contextlib.AbstractContextManager[Callable[[Study], None]]:
+    if not wanted or Store(study).in_memory() or find_spec("optuna_dashboard") is None:
+        return contextlib.nullcontext(lambda study: None)
+    from optuna_race.visualization import DashboardFeed
+
+    return DashboardFeed(study)
 
 
 @contextlib.contextmanager

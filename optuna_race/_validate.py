@@ -41,6 +41,12 @@ class Entry(NamedTuple):
         """Whether the whole interval is above zero, for every direction."""
         return self.low is not None and bool(np.all(np.asarray(self.low) > 0))
 
+    @property
+    def verdict(self) -> str:
+        """``"better"``, ``"worse"`` or ``"no clear gain"``."""
+        worse = self.high is not None and np.all(np.asarray(self.high) < 0)
+        return "better" if self.better else "worse" if worse else "no clear gain"
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -61,12 +67,10 @@ class Validation:
         for entry in self.entries:
             rows.append([f"trial {entry.trial}", shown(entry.value), str(entry.n_failed)])
             if self.baseline is not None:
-                worse = np.all(np.asarray(entry.high) < 0)
-                verdict = "better" if entry.better else "worse" if worse else "no clear gain"
                 rows[-1] += [
                     shown(entry.gain),
                     f"{shown(entry.low)} to {shown(entry.high)}",
-                    verdict,
+                    entry.verdict,
                 ]
         return text_table(rows)
 

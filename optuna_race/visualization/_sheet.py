@@ -1,0 +1,199 @@
+"""Figures as plain JSON. Plotly's own classes check every attribute, which costs more than a small
+race does, so they come in only when a figure is handed to the user.
+"""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from optuna_race._held_out import shown
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Json = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+INK, GREY = "#222222", "#8C8C8C"
+_COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", RED)
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+
+_AXIS = {
+    "gridcolor": "#EBEBEB",
+    "linecolor": "#BBBBBB",
+    "zeroline": False,
+    "automargin": True,
+    "exponentformat": "e",
+    "title": {"standoff": 8},
+}
+_TEMPLATE = {
+    "layout": {
+        "font": {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": INK},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "hovermode": "closest",
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
+_NOTE_WIDTH = 105
+_BOTTOM = 60
+
+
+class NothingToShow(Exception):
+    """The study holds no data for a figure. The message says what would supply it."""
+
+
+class Sheet:
+    """A figure with panels in a grid, filled row by row. Heights and gaps are in pixels."""
+
+    def __init__(
+        self,
+        title: str,
+        note: str = "",
+        *,
+        n_panels: int = 1,
+        n_columns: int = 1,
+        panel_height: int = 320,
+        gap: int = 80,
+        gutter: float = 0.07,
+    ) -> None:
+        self._n_columns = min(n_columns, n_panels)
+        n_rows = math.ceil(n_panels / self._n_columns)
+        self._height = n_rows * panel_height + (n_rows - 1) * gap
+        self._step = panel_height + gap
+        self._panel_height = panel_height
+        self._gutter = gutter
+        self._in_legend: set[str] = set()
+        lines = textwrap.wrap(note, _NOTE_WIDTH)
+        top = 85 + 17 * len(lines)
+        self.data: list[Json] = []
+        self.layout: Json = {
+            "template": _TEMPLATE,
+            "height": top + self._height + _BOTTOM + 30,
+            "margin": {"t": top, "b": _BOTTOM + 30, "l": 70, "r": 40},
+            "title": {
+                "text": title,
+                "subtitle": {"text": "<br>".join(lines), "font": {"size": 13, "color": "#555555"}},
+                "x": 0.015,
+                "y": 1,
+                "yanchor": "top",
+                "pad": {"t": 26},
+            },
+            "legend": {"orientation": "h", "x": 0, "y": 0.005, "yref": "container"},
+            "showlegend": False,
+            "annotations": [],
+            "shapes": [],
+        }
+
+    def domain(self, index: int) -> Json:
+        row, column = divmod(index, self._n_columns)
+        pitch = (1 + self._gutter) / self._n_columns
+        top = self._height - row * self._step
+        x = [column * pitch, (column + 1) * pitch - self._gutter]
+        y = [(top - self._panel_height) / self._height, top / self._height]
+        return {"x": [round(end, 4) for end in x], "y": [round(end, 4) for end in y]}
+
+    def panel(self, index: int, x_axis: Json, y_axis: Json, heading: str = "") -> "Panel":
+        suffix, domain = str(index + 1) if index else "", self.domain(index)
+        self.layout[f"xaxis{suffix}"] = x_axis | {"domain": domain["x"], "anchor": f"y{suffix}"}
+        self.layout[f"yaxis{suffix}"] = y_axis | {"domain": domain["y"], "anchor": f"x{suffix}"}
+        self.head(index, heading)
+        return Panel(self, f"x{suffix}", f"y{suffix}")
+
+    def head(self, index: int, heading: str, lift: int = 2) -> None:
+        if heading:
+            domain = self.domain(index)
+            place = {"x": sum(domain["x"]) / 2, "y": domain["y"][1], "yshift": lift}
+            anchors = {"xanchor": "center", "yanchor": "bottom"}
+            self.write(f"<b>{heading}</b>", **place, **anchors, xref="paper", yref="paper")
+
+    def write(self, text: str, **place: Any) -> None:
+        self.layout["annotations"].append({"text": text, "showarrow": False} | place)
+
+    def add(self, trace: Json, legend: str | None = None) -> None:
+        """Traces with the same ``legend`` share one entry."""
+        if legend is not None:
+            trace = trace | {"name": legend, "legendgroup": legend}
+            self.layout["showlegend"] = True
+        self.data.append(trace | {"showlegend": not (legend is None or legend in self._in_legend)})
+        if legend is not None:
+            self._in_legend.add(legend)
+
+    def json(self) -> Json:
+        return {"data": self.data, "layout": self.layout}
+
+    def figure(self) -> "Figure":
+        from plotly.graph_objects import Figure
+
+        return Figure(self.json())
+
+
+class Panel:
+    def __init__(self, sheet: Sheet, x: str, y: str) -> None:
+        self._sheet, self._x, self._y = sheet, x, y
+
+    def add(self, kind: str, legend: str | None = None, **trace: Any) -> None:
+        self._sheet.add({"type": kind, "xaxis": self._x, "yaxis": self._y} | trace, legend)
+
+    def points(self, legend: str | None = None, **trace: Any) -> None:
+        self.add("scatter", legend, mode="markers", **trace)
+
+    def line(self, legend: str | None = None, **trace: Any) -> None:
+        self.add("scatter", legend, **{"mode": "lines"} | trace)
+
+    def upright(self, left: float, right: float, **style: Any) -> None:
+        """A band over the panel's whole height, or a line if it has no width."""
+        ends = {"x0": left, "x1": right, "y0": 0, "y1": 1, "yref": f"{self._y} domain"}
+        kind = "line" if left == right else "rect"
+        shape = {"type": kind, "xref": self._x, "layer": "below"}
+        self._sheet.layout["shapes"].append(shape | ends | style)
+
+    def write(self, text: str, x: float, y: float, **style: Any) -> None:
+        self._sheet.write(text, x=x, y=y, xref=self._x, yref=self._y, **style)
+
+
+def blank(reason: str) -> Sheet:
+    sheet = Sheet("Nothing to show", reason, panel_height=20)
+    sheet.panel(0, {"visible": False}, {"visible": False})
+    return sheet
+
+
+def label(value: Any, width: int = 40) -> str:
+    """A user's text, made inert: Plotly reads tags, ``$`` for TeX and ``%{}`` in hover texts."""
+    text = "".join(c if c.isprintable() else " " for c in shown(value))
+    if len(text) > width:
+        text = f"{text[: width // 3]}…{text[width // 3 + 1 - width :]}"
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
+
+
+def numbers(values: Iterable[float], digits: int = 6) -> list[float | None]:
+    """Short, and with a gap for what JSON cannot hold."""
+    return [float(f"{v:.{digits}g}") if math.isfinite(v) else None for v in values]
+
+
+def titled(text: str, **axis: Any) -> Json:
+    return {"title": {"text": text}} | axis
+
+
+def named_ticks(labels: Sequence[str], *, downwards: bool = False) -> Json:
+    """A label at 0, 1, 2 and so on. Unlike on a category axis, labels may repeat."""
+    ends = [-0.5, len(labels) - 0.5]
+    return {
+        "type": "linear",
+        "tickvals": list(range(len(labels))),
+        "ticktext": list(labels),
+        "range": ends[::-1] if downwards else ends,
+    }
+
+
+def pen(index: int) -> Json:
+    """Series differ in dashes as well as in colour."""
+    return {"color": _COLOURS[index % len(_COLOURS)], "dash": _DASHES[index % len(_DASHES)]}
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
