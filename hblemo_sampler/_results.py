@@ -22,12 +22,12 @@ def archive(study: Study, *, max_size: int | None = None) -> list[FrozenTrial]:
     if max_size is not None and max_size < 1:
         raise ValueError(f"`max_size` must be at least 1 or None, but got {max_size!r}.")
     complete = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
-    if _records.read_problem(study) is None and complete:
-        if not any(map(_records.read_record, complete)):
-            raise ValueError(
-                f"Study {study.study_name!r} was not run by HBLEMOSampler, so no reply in it is "
-                "certified. Its Pareto front is `study.best_trials`."
-            )
+    is_ours = _records.read_problem(study) or any(map(_records.read_record, complete))
+    if complete and not is_ours:
+        raise ValueError(
+            f"Study {study.study_name!r} was not run by HBLEMOSampler, so no reply in it is "
+            "certified. Its Pareto front is `study.best_trials`."
+        )
     trials = [
         trial
         for trial in complete

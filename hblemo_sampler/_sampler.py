@@ -15,7 +15,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from hblemo_sampler import _private, _records
-from hblemo_sampler._algorithm.engine import Options
+from hblemo_sampler._algorithm.engine import MIN_SUBPOPULATION, Options
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._search import VARIANTS, Search
 from hblemo_sampler._space import Space
@@ -46,7 +46,10 @@ class HBLEMOSampler(BaseSampler):
         local_search: If false, "certified" means no more than non-dominated for the follower when
             its NSGA-II run ended.
         stop_on_convergence: Whether `study.optimize` ends once the front's hypervolume has stood
-            still for ten generations of `20 * n_variables` trials.
+            still for ten generations.
+        population_size: The trials in a generation, by default 20 for each variable. The frugal
+            variant breeds more often than that, from at most this many parents (by default 40).
+        subpopulation_size: The largest population of the follower's NSGA-II.
         max_follower_generations: The longest run of the follower's NSGA-II.
         seed: Draws derive from this and the trial's number, so workers may share one seed.
     """
@@ -58,6 +61,8 @@ class HBLEMOSampler(BaseSampler):
         variant: str = "frugal",
         local_search: bool = True,
         stop_on_convergence: bool = True,
+        population_size: int | None = None,
+        subpopulation_size: int | None = None,
         max_follower_generations: int = 200,
         seed: int | None = None,
     ) -> None:
@@ -74,6 +79,8 @@ class HBLEMOSampler(BaseSampler):
             _checked_count("seed", seed, 0),
             local_search,
             _checked_count("max_follower_generations", max_follower_generations, 1),
+            _checked_size("population_size", population_size),
+            _checked_size("subpopulation_size", subpopulation_size),
         )
         self._problem = problem
         self._variant = variant
@@ -204,6 +211,10 @@ def _checked_count(name: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"`{name}` must be an integer of at least {least}, but got {value!r}.")
     return int(value)
+
+
+def _checked_size(name: str, value: int | None) -> int | None:
+    return None if value is None else _checked_count(name, value, MIN_SUBPOPULATION)
 
 
 def _is_same_value(distribution: BaseDistribution, first: Any, second: Any) -> bool:

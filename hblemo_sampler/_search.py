@@ -44,7 +44,7 @@ class Search:
         return reply
 
     def _catch_up(self, study: Study, n_trials: int) -> None:
-        """Tell the engine of the trials that have finished since the last call, whoever ran them."""
+        """Tell the engine of the trials that have finished since last time, whoever ran them."""
         numbers = [*self._unfinished, *range(self._n_read, n_trials)]
         trials = [_private.get_trial(study, number) for number in numbers]
         outcomes = [

@@ -29,6 +29,8 @@ class Options(NamedTuple):
     seed: int
     local_search: bool = True
     max_follower_generations: int = 200
+    population_size: int | None = None
+    subpopulation_size: int | None = None
 
 
 class Engine(ABC):
@@ -43,7 +45,9 @@ class Engine(ABC):
     def __init__(self, upper: Box, follower: Follower, options: Options) -> None:
         self.upper, self.follower, self.options = upper, follower, options
         #: The paper's N_u.
-        self.nominal_size = 20 * max(1, upper.size + follower.n_variables)
+        self.nominal_size = options.population_size or 20 * max(
+            1, upper.size + follower.n_variables
+        )
         #: Certified, feasible and mutually non-dominated members, least crowded first.
         self.archive = no_members(upper.size, follower.n_variables)
         self.population = self.archive

@@ -67,14 +67,19 @@ def evolve(
 ) -> tuple[Subpopulation, int]:
     """Run NSGA-II until the hypervolume rule holds; give the result and the generations used."""
     size = len(members.x)
-    rule = HypervolumeRule(tolerance)
+    # Until a member is feasible, progress is measured on the least violation.
+    rule, feasibility_rule = HypervolumeRule(tolerance), HypervolumeRule(tolerance)
     members = members.best(size)
     for generation in range(1, max_generations + 1):
         pool = members.x if mating_pool is None else mating_pool
         first, second = pool[tournament(len(pool), (2, size), rng)]
         members = members.join(Subpopulation.of(breed(first, second, rng), evaluate)).best(size)
         if max_generations > WINDOW:
-            rule.record(members.f[members.is_nondominated()])
-            if generation % WINDOW == 0 and rule.is_met():
+            if members.violation[0] > 0:
+                feasibility_rule.record(members.violation[:1, None])
+            else:
+                rule.record(members.f[members.is_nondominated()])
+            current = feasibility_rule if members.violation[0] > 0 else rule
+            if generation % WINDOW == 0 and current.is_met():
                 return members, generation
     return members, max_generations

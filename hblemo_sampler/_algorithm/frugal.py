@@ -22,13 +22,15 @@ from hblemo_sampler._algorithm.ranking import best_first, dominates
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 MAX_POPULATION = 40
-MAX_GENERATION = 32
+MAX_GENERATION = 16
 #: Replies taken from a subpopulation that had a full run.
 N_REPLIES = 3
 #: The share of children whose follower gets a full run however near they are to known replies.
 REFINED_SHARE = 0.02
 #: Without local search the follower's NSGA-II is all that stands behind a reply.
 UNAIDED_TOLERANCE = 0.005
+#: With it, NSGA-II need only find the basin.
+MAX_AIDED_GENERATIONS = 50
 N_ANCHORS = 64
 
 
@@ -39,7 +41,7 @@ class FrugalEngine(Engine):
 
     def __init__(self, upper: Box, follower: Follower, options: Options) -> None:
         super().__init__(upper, follower, options)
-        self._full_size = int(np.clip(4 * follower.n_variables, 20, 40))
+        self._full_size = options.subpopulation_size or min(max(4 * follower.n_variables, 20), 40)
         self._n_initial = 2 * upper.size + 6
         self._has_started = False
         self._n_told = 0
@@ -62,7 +64,7 @@ class FrugalEngine(Engine):
         merged = self.population.join(new)
         violation = merged.total_violation()
         violation += ~merged.certified * (1 + violation[merged.certified].max(initial=0.0))
-        size = int(np.clip(self._n_told // 8, 8, MAX_POPULATION))
+        size = min(max(self._n_told // 8, 8), self.options.population_size or MAX_POPULATION)
         self.population = merged.take(best_first(merged.values, violation)[:size])
 
         memory = 200 + 10 * self.upper.size
@@ -133,8 +135,9 @@ class FrugalEngine(Engine):
     def _full_run(
         self, y: Array, members: Subpopulation, evaluate: Evaluate, rng: np.random.Generator
     ) -> Subpopulation:
-        tolerance = LOWER_TOLERANCE if self.options.local_search else UNAIDED_TOLERANCE
-        limit = self.options.max_follower_generations
+        tolerance, limit = UNAIDED_TOLERANCE, self.options.max_follower_generations
+        if self.options.local_search:
+            tolerance, limit = LOWER_TOLERANCE, min(limit, MAX_AIDED_GENERATIONS)
         members, n_generations = evolve(members, evaluate, limit, tolerance, rng)
         self._generations_needed.append(n_generations)
         self._anchors.append((y, members.x))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize, nnls
+from scipy.optimize import Bounds, minimize, nnls
 
 from hblemo_sampler._algorithm.box import Array, Mask
 from hblemo_sampler._algorithm.follower import Evaluate
@@ -19,6 +19,7 @@ RHO = 1e-6
 STEP = 1e-6
 GRADIENT_STEP = 1e-8
 KKT_TOLERANCE = 1e-5
+SQP_TOLERANCE = 1e-10
 #: Once SQP has converged, scaled objectives that fall more gently than this count as level.
 LEVEL_SLOPE = 1e-4
 ROUNDING = 1e-14
@@ -84,7 +85,10 @@ def _stencil(evaluate: Evaluate, x: Array) -> Stencil:
 
 def _descents(stencil: Stencil, scale: Array, level_slope: float) -> Mask:
     """Which of the stencil's points are feasible and dominate its centre."""
-    feasible = (stencil.centre.g + stencil.dg <= 0).all(axis=2)
+    # A step into the margin that SQP has left is no gain worth having.
+    margin = 2 * MARGIN / STEP * np.abs(stencil.dg).max(axis=(0, 1))
+    g = stencil.centre.g
+    feasible = (g + stencil.dg <= np.maximum(-margin, np.minimum(g, 0.0))).all(axis=2)
     gain = -(stencil.df / scale).sum(axis=2)
     return np.asarray(feasible & (stencil.df <= 0).all(axis=2) & (gain > level_slope * STEP))
 
@@ -104,7 +108,7 @@ def _is_stationary(stencil: Stencil) -> bool:
     active = (centre.g + stencil.dg > 0).any(axis=(0, 1))
     changes = np.concatenate([stencil.df[..., varying], stencil.dg[..., active]], axis=2)
     changes /= np.abs(changes).max(axis=(0, 1))
-    has_room = np.array([centre.x <= 1 - STEP, centre.x >= STEP])
+    has_room = _has_room(centre.x)
     slack = (changes - changes[::-1] + np.abs(changes.sum(axis=0))) / 2
     rows = np.where(has_room.all(axis=0)[:, None], slack, changes)[has_room]
     # Find multipliers >= 0 with rows @ multipliers >= 0, those of the objectives summing to 1.
@@ -160,21 +164,44 @@ def _climb(evaluate: Evaluate, start: Point, descents: Mask, scale: Array) -> Ar
     return np.asarray(points[_achievement(evaluate, points, start, scale).argmin()])
 
 
+class _Settled(Exception):
+    """Ends SLSQP at steps below the stencil's resolution, where it would only chase rounding."""
+
+    def __init__(self, x: Array) -> None:
+        self.x = x
+
+
 class _Epigraph:
-    """Eq. 19 made smooth: over `(x, t)`, minimise `t` with `u_j + RHO * sum(u) <= t`, `g <= 0`."""
+    """Eq. 19 made smooth: over `(z, t)`, minimise `t` with `u_j + RHO * sum(u) <= t`, `g <= 0`.
+
+    SLSQP starts from a unit Hessian, so `x = start + stretch * z` is scaled to make that true of
+    the diagonal. Without it, a small feasible region in a large box costs ten times the steps.
+    """
 
     def __init__(self, evaluate: Evaluate, stencil: Stencil, scale: Array) -> None:
         self._evaluate, self._start, self._scale = evaluate, stencil.centre, scale
-        slopes = np.abs(stencil.dg).max(axis=(0, 1)) / STEP
-        self._g_scale = np.where(slopes > 0, slopes, 1.0)
-        self._margin = np.where(slopes > 0, MARGIN, 0.0)
-        self._is_objective = np.r_[np.ones(len(scale)), np.zeros(len(slopes))]
+        u_slopes, u_bends = _derivatives(self._start.x, stencil.df / scale)
+        g_slopes, g_bends = _derivatives(self._start.x, stencil.dg)
+        # How steep each constraint will be at its boundary, going by a quadratic model.
+        steepness = (g_slopes**2).sum(axis=0)
+        steepness = np.sqrt(np.abs(steepness - 2 * g_bends.max(axis=0) * self._start.g))
+        self._g_scale = np.where(steepness > 0, steepness, 1.0)
+        self._margin = np.where(steepness > 0, MARGIN, 0.0)
+        pull = max(float(np.linalg.norm(u_slopes.mean(axis=1))), LEVEL_SLOPE)
+        bends = u_bends.mean(axis=1) + pull * (g_bends / self._g_scale).sum(axis=1)
+        self.stretch = np.maximum(bends, pull) ** -0.5
+        self._is_objective = np.repeat([1.0, 0.0], [len(scale), len(steepness)])
         self._last_x = self._start.x
         self._last = self._excess(self._start.f[None], self._start.g[None])[0]
 
+    def x(self, point: Array) -> Array:
+        return np.asarray((self._start.x + self.stretch * point[:-1]).clip(0.0, 1.0))
+
     def slack(self, point: Array) -> Array:
-        x = point[:-1].clip(0.0, 1.0)
-        if (x != self._last_x).any():
+        x = self.x(point)
+        if step := np.abs(x - self._last_x).max():
+            if step < STEP / 8:
+                raise _Settled(x)
             self._last_x, self._last = x, self._excess(*self._evaluate(x[None]))[0]
         return np.asarray(point[-1] * self._is_objective - self._last)
 
@@ -182,7 +209,8 @@ class _Epigraph:
         self.slack(point)
         steps = np.where(self._last_x < 0.5, GRADIENT_STEP, -GRADIENT_STEP)
         beside = self._excess(*self._evaluate(self._last_x + np.diag(steps)))
-        return np.concatenate([(self._last - beside) / steps[:, None], self._is_objective[None]]).T
+        slopes = (self._last - beside) * (self.stretch / steps)[:, None]
+        return np.concatenate([slopes, self._is_objective[None]]).T
 
     def _excess(self, f: Array, g: Array) -> Array:
         u = (f - self._start.f) / self._scale
@@ -190,20 +218,35 @@ class _Epigraph:
         return np.concatenate([u, g / self._g_scale + self._margin], axis=1)
 
 
+def _derivatives(x: Array, changes: Array) -> tuple[Array, Array]:
+    """Slopes and absolute second derivatives, roughly, as variables by functions."""
+    is_inside = _has_room(x).all(axis=0)[:, None]
+    slopes = (changes[0] - changes[1]) / (STEP * (1 + is_inside))
+    return slopes, is_inside * np.abs(changes[0] + changes[1]) / STEP**2
+
+
+def _has_room(x: Array) -> Mask:
+    """Which of the stencil's steps the box has left whole."""
+    return np.array([x <= 1 - STEP, x >= STEP])
+
+
 def _sqp(evaluate: Evaluate, stencil: Stencil, scale: Array) -> tuple[Array, bool]:
-    start = stencil.centre
-    n = len(start.x)
+    start = stencil.centre.x
     epigraph = _Epigraph(evaluate, stencil, scale)
-    gradient = np.r_[np.zeros(n), 1.0]
-    result = minimize(
-        lambda point: point[-1],
-        np.append(start.x, 0.0),
-        jac=lambda point: gradient.copy(),
-        method="SLSQP",
-        bounds=[(0.0, 1.0)] * n + [(None, None)],
-        constraints={"type": "ineq", "fun": epigraph.slack, "jac": epigraph.jacobian},
-        options={"maxiter": 50 + 2 * n, "ftol": 1e-11},
-    )
+    gradient = np.append(np.zeros(len(start)), 1.0)
+    low, high = np.array([-start, 1 - start]) / epigraph.stretch
+    try:
+        result = minimize(
+            lambda point: point[-1],
+            np.zeros(len(gradient)),
+            jac=lambda point: gradient.copy(),
+            method="SLSQP",
+            bounds=Bounds(np.append(low, -np.inf), np.append(high, np.inf)),
+            constraints={"type": "ineq", "fun": epigraph.slack, "jac": epigraph.jacobian},
+            options={"maxiter": 50 + 2 * len(start), "ftol": SQP_TOLERANCE},
+        )
+    except _Settled as settled:
+        return settled.x, False
     if not np.isfinite(result.x).all():
-        return start.x, False
-    return result.x[:-1].clip(0.0, 1.0), bool(result.success)
+        return start, False
+    return epigraph.x(result.x), bool(result.success)

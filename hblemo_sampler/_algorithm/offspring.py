@@ -11,11 +11,11 @@ from hblemo_sampler._algorithm.members import Members
 from hblemo_sampler._algorithm.ranking import tournament
 from hblemo_sampler._algorithm.variation import crossover, mix_choices
 
-N_NEIGHBOURS = 6
-#: The shares of line moves, differential moves, crossovers and single-variable steps.
-SHARES = (0.2, 0.25, 0.2, 0.35)
-#: Single-variable steps are log-uniform between these shares of the variable's range.
-MIN_STEP, MAX_STEP = 3e-4, 0.5
+#: The shares of line moves, differential moves, crossovers and steps along one or two axes.
+SHARES = (0.15, 0.35, 0.15, 0.35)
+#: The steps are log-uniform between these shares of the variable's range.
+MIN_STEP, MAX_STEP = 1e-3, 0.5
+PAIRED_SHARE = 0.3
 
 
 class ReplyModel(NamedTuple):
@@ -66,7 +66,7 @@ def breed_children(
     difference = np.where(is_local, genes[near] - genes[other_near], genes[mates] - genes[others])
     differential = base + rng.uniform(0.2, 1.0, (count, 1)) * difference
     crossed = crossover(base, genes[mates], rng)
-    stepped = base + _single_steps(model, count, rng)
+    stepped = base + _axis_steps(model, count, rng)
     operator = rng.choice(len(SHARES), size=(count, 1), p=SHARES)
     children = np.choose(operator, [line, differential, crossed, stepped])
 
@@ -87,24 +87,26 @@ def _select(
 
 
 def _neighbours(values: Array, rows: Indices, rng: np.random.Generator) -> Indices:
-    """Two members for each row that lie near it in the leader's objectives."""
+    """Two members for each row that lie near it in the leader's objectives, at every scale."""
     low, high = np.quantile(values, [0.1, 0.9], axis=0)
     scaled = values / np.where(high > low, high - low, 1.0)
     distances = np.abs(scaled[rows, None] - scaled).sum(axis=2)
     distances[distances == 0] = np.inf
-    n_nearest = min(N_NEIGHBOURS, len(values))
-    nearest = np.argpartition(distances, n_nearest - 1, axis=1)[:, :n_nearest]
-    return np.asarray(rng.permuted(nearest, axis=1)[:, [0, -1]].T)
+    places = (len(values) ** rng.random((len(rows), 2))).astype(np.intp) - 1
+    return np.take_along_axis(distances.argsort(axis=1), places, axis=1).T
 
 
-def _single_steps(model: ReplyModel, count: int, rng: np.random.Generator) -> Array:
+def _axis_steps(model: ReplyModel, count: int, rng: np.random.Generator) -> Array:
     # A step in an `x` that the follower dictates would only be undone by local search.
     freedom = np.sqrt(model.freedom / max(model.freedom.max(initial=0.0), 1e-300))
     weights = np.concatenate([np.ones(model.box.size), np.maximum(freedom, 0.01)])
     steps = np.zeros((count, len(weights)))
     if len(weights):
-        axes = rng.choice(len(weights), size=count, p=weights / weights.sum())
+        axes, second = rng.choice(len(weights), size=(2, count), p=weights / weights.sum())
         smallest = np.concatenate([model.box.cell, np.zeros(len(freedom))]).clip(MIN_STEP)[axes]
         sizes = smallest * (np.maximum(MAX_STEP, smallest) / smallest) ** rng.random(count)
+        # No single variable can follow a slanting boundary of the leader's feasible region.
+        is_paired = rng.random(count) < PAIRED_SHARE
+        steps[np.arange(count), second] = is_paired * sizes * rng.standard_normal(count)
         steps[np.arange(count), axes] = sizes * rng.choice([-1.0, 1.0], size=count)
     return steps

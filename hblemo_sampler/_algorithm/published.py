@@ -40,6 +40,9 @@ class PublishedEngine(Engine):
         self._n_initial, self._full_size = initial_sizes(
             upper.size, follower.n_variables, self.nominal_size
         )
+        if options.subpopulation_size is not None and follower.n_variables > 0:
+            self._full_size = options.subpopulation_size
+            self._n_initial = max(1, round(self.nominal_size / self._full_size))
         self._phase = 0
         self._generations_needed: list[int] = []
         self._diameter = 0.0

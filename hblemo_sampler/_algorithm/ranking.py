@@ -14,9 +14,9 @@ def ranks(values: Array, violation: Array) -> Indices:
     if feasible.all():
         return _pareto_ranks(values)
     result = np.empty(len(values), dtype=np.intp)
-    result[feasible] = _pareto_ranks(values[feasible])
-    levels = np.unique(violation[~feasible], return_inverse=True)[1]
-    result[~feasible] = result[feasible].max(initial=-1) + 1 + levels
+    result[feasible] = fronts = _pareto_ranks(values[feasible])
+    excess = violation[~feasible]
+    result[~feasible] = fronts.max(initial=-1) + 1 + np.sort(excess).searchsorted(excess)
     return result
 
 
@@ -30,15 +30,14 @@ def crowding(values: Array, rank: Indices) -> Array:
     """Each point's crowding distance within its own front."""
     distance = np.zeros(len(values))
     front = np.sort(rank)
-    first = np.searchsorted(front, front, side="left")
-    last = np.searchsorted(front, front, side="right") - 1
-    is_inner = (front[:-2] == front[2:]).nonzero()[0] + 1
+    inner = (front[:-2] == front[2:]).nonzero()[0] + 1
+    first, last = front.searchsorted(front[inner]), front.searchsorted(front[inner], "right") - 1
     for column in values.T:
         order = np.lexsort((column, rank))
         ordered = column[order]
-        width = (ordered[last] - ordered[first])[is_inner]
+        width = np.maximum(ordered[last] - ordered[first], 1e-300)
         gaps = np.full(len(values), np.inf)
-        gaps[is_inner] = (ordered[is_inner + 1] - ordered[is_inner - 1]) / np.maximum(width, 1e-300)
+        gaps[inner] = (ordered[inner + 1] - ordered[inner - 1]) / width
         distance[order] += gaps
     return distance
 

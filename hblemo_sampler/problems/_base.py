@@ -45,7 +45,7 @@ class Benchmark(ABC):
         return tuple(map(float, values))
 
     def front(self, n: int = 1000) -> Array:
-        """`n` evenly spread points of the true front, as an `(n, 2)` array, by rising first value."""
+        """`n` evenly spread points of the true front, as an `(n, 2)` array."""
         if n < 1:
             raise ValueError(f"`n` must be at least 1, but got {n!r}.")
         points = self._optima(np.linspace(0.0, 1.0, max(20_001, 10 * n)))
