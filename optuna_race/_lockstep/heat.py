@@ -14,7 +14,7 @@ from optuna_race.race._race import Race
 
 _DISMISSALS = {"rejected": "rejected", "capped": "too slow"}
 # How many runs for each worker may be started beyond what the next test needs.
-_REACH = 6
+_REACH = 12
 
 
 class Steward:
