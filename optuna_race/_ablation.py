@@ -10,12 +10,13 @@ import numpy as np
 from optuna import Study
 
 from optuna_race import _format
-from optuna_race._held_out import Contender, Course, one_or_all, open_course, shown, text_table
+from optuna_race._held_out import Contender, Course, one_or_all, open_course
 from optuna_race._objective import RaceObjective
 from optuna_race._optuna import Store, contains
 from optuna_race._results import best_trials
 from optuna_race._space import Configuration, MissingParameter, Space, fixed
 from optuna_race._target import Run
+from optuna_race._text import shown, text_table
 
 
 class Step(NamedTuple):

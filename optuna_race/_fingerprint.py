@@ -4,6 +4,8 @@ Pickles will not do: they change with the versions of Python and NumPy, and a st
 those.
 """
 
+import array
+import contextlib
 import functools
 import hashlib
 import os
@@ -15,6 +17,7 @@ import numpy as np
 
 _MAX_DEPTH = 8
 _MAX_NAME = 80
+_SHORT_LIST = 8
 
 
 def fingerprint(instance: Any, *, look_inside: bool) -> str:
@@ -53,6 +56,10 @@ def _plain(value: Any) -> bytes | None:
         return repr(int(value) if isinstance(value, Integral) else float(value)).encode()
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return repr(value.shape).encode() + hashlib.blake2b(value.tobytes()).digest()
+    # Distance matrices often come as lists, whose numbers are too many to hash one by one.
+    if isinstance(value, list | tuple) and len(value) > _SHORT_LIST:
+        with contextlib.suppress(TypeError, OverflowError):
+            return array.array("d", value).tobytes()
     return None
 
 

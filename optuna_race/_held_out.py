@@ -121,15 +121,3 @@ def one_or_all(values: Iterable[float]) -> Any:
     """A number in a study with one direction, and a tuple with several."""
     numbers = tuple(float(value) for value in values)
     return numbers[0] if len(numbers) == 1 else numbers
-
-
-def text_table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(cell.ljust(w) for cell, w in zip(row, widths, strict=True)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def shown(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(map(shown, value))})"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

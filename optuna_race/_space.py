@@ -111,20 +111,22 @@ class Space:
     def locate(self, configuration: Configuration) -> tuple[Point, dict[str, Axis]]:
         return locate(configuration.params, configuration.distributions, self.ordinals)
 
-    def survey(self, rng: np.random.Generator) -> dict[str, Axis]:
-        """The parameters that uniform draws come across, conditional ones included."""
-        axes: dict[str, Axis] = {}
+    def survey(self, rng: np.random.Generator) -> dict[str, BaseDistribution]:
+        """The varying parameters that uniform draws come across, conditional ones included."""
+        found: dict[str, BaseDistribution] = {}
+        uniform = picker(at_point({}, rng))
 
-        def choose(name: str, axis: Axis) -> float:
-            axes.setdefault(name, axis)
-            return rng.random()
+        def pick(name: str, distribution: BaseDistribution) -> Any:
+            if n_levels(distribution) != 1:
+                found.setdefault(name, distribution)
+            return uniform(name, distribution)
 
         idle = 0
-        while idle < _SURVEY_PATIENCE and len(axes) < _MAX_DRAWS:
-            before = len(axes)
-            self.attempt(picker(choose, self.ordinals))
-            idle = idle + 1 if len(axes) == before else 0
-        return axes
+        while idle < _SURVEY_PATIENCE and len(found) < _MAX_DRAWS:
+            before = len(found)
+            self.attempt(pick)
+            idle = idle + 1 if len(found) == before else 0
+        return found
 
     @cached_property
     def whole(self) -> dict[Key, Configuration] | None:

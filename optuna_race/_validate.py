@@ -11,11 +11,12 @@ from optuna.trial import FrozenTrial
 
 from optuna_race import _format
 from optuna_race._checks import check_confidence, check_optional_count
-from optuna_race._held_out import Contender, Course, one_or_all, open_course, shown, text_table
+from optuna_race._held_out import Contender, Course, one_or_all, open_course
 from optuna_race._objective import RaceObjective
 from optuna_race._optuna import Store
 from optuna_race._results import best_trials
 from optuna_race._target import Run
+from optuna_race._text import shown, text_table
 from optuna_race.race._interval import margin_of_error
 from optuna_race.race._seeds import Purpose, generator
 

@@ -1,7 +1,6 @@
 """Race after race until the budget is spent, and then the winners."""
 
 import dataclasses
-import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from optuna import Study
 from optuna.trial import TrialState
 
 from optuna_race._failures import logger
+from optuna_race._lockstep.announce import announce_race, announce_winners
 from optuna_race._lockstep.field import Field
 from optuna_race._lockstep.heat import Heat, Steward
 from optuna_race._lockstep.ledger import Ledger, OpenRace
@@ -175,48 +175,18 @@ class Driver:
         elites = survivors[: plan.max_elites]
         self._steward.keep_only([*elites, *plan.parked], f"outranked in race {ledger.race_number}")
         ledger.end_race(race.met, elites, race.n_runs)
-        self._log_race()
+        announce_race(ledger, self._budget.max_runs)
         self._options.on_race()
-
-    def _log_race(self) -> None:
-        ledger, race = self._ledger, self._ledger.races[-1]
-        kind = "" if race.plan.kind == "race" else f" ({race.plan.kind})"
-        total = f" of {self._budget.max_runs}" if self._budget.max_runs else ""
-        logger.info(
-            f"Race {len(ledger.races)}{kind}: {len(race.members)} candidates on {len(race.slots)} "
-            f"slots left {len(race.elites)} elite(s); {ledger.n_runs}{total} runs made. "
-            f"{self._describe(race.elites[0])} leads."
-        )
-
-    def _describe(self, candidate: int) -> str:
-        params = self._ledger.configurations[candidate].params
-        shown = (
-            f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in params.items()
-        )
-        text = textwrap.shorten(", ".join(shown), 160, placeholder=" ...")
-        return f"Trial {self._ledger.trial_of[candidate]} ({text})"
 
     def _finish(self) -> None:
         ledger, elites = self._ledger, self._ledger.elites
         self._steward.keep_only(elites, f"outranked in race {len(ledger.races)}")
-        closing = []
-        for candidate, values in zip(elites, self._steward.values(elites), strict=True):
-            trial = ledger.store.trial(ledger.trial_of[candidate])
-            assert trial is not None
-            # Left as it is only if an earlier call has already closed it with this very result.
-            if trial.state != (TrialState.COMPLETE if values else TrialState.FAIL) or (
-                trial.values != values
-            ):
-                ledger.reopen(candidate)
-                closing.append((candidate, values))
+        valued = dict(zip(elites, self._steward.values(elites), strict=True))
+        unsettled = [c for c, values in valued.items() if not ledger.closed_with(c, values)]
+        for candidate in unsettled:
+            ledger.reopen(candidate)
         # Optuna gives a tie to the trial that is first by number, or first to complete.
-        for candidate, values in sorted(closing, key=lambda item: ledger.trial_of[item[0]]):
-            ledger.close(
-                candidate, TrialState.COMPLETE if values else TrialState.FAIL, values, "elite"
-            )
-            failed = sum(run.status != "ok" for run in ledger.runs[candidate].values())
-            if failed:
-                logger.warning(
-                    f"{failed} of the {len(ledger.runs[candidate])} runs of the elite trial "
-                    f"{ledger.trial_of[candidate]} did not succeed."
-                )
+        for candidate in sorted(unsettled, key=ledger.trial_of.__getitem__):
+            state = TrialState.COMPLETE if valued[candidate] else TrialState.FAIL
+            ledger.close(candidate, state, valued[candidate], "elite")
+        announce_winners(ledger, valued)

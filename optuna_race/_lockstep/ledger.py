@@ -4,19 +4,21 @@ Every write leaves a state from which a new process goes on to the same result.
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from optuna import Study
+from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race import _format
-from optuna_race._coordinates import locate
+from optuna_race._coordinates import axis_of, locate
 from optuna_race._costs import raced_costs, reported_cost, signs_of, tally
 from optuna_race._failures import broke
 from optuna_race._optuna import Store
 from optuna_race._space import Configuration, Key
 from optuna_race._target import Run
-from optuna_race.race._history import Axis, History
+from optuna_race.race._history import History
 from optuna_race.race._plan import ClosedRace, RacePlan
 
 
@@ -27,13 +29,16 @@ class OpenRace(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, study: Study, axes: dict[str, Axis] | None = None) -> None:
+    def __init__(
+        self, study: Study, surveyed: Mapping[str, BaseDistribution] | None = None
+    ) -> None:
         self.store = Store(study)
         self.signs = signs_of(study)
         attrs = _format.read_attrs(self.store)
         self._ordinals = attrs[_format.SETUP]["ordinals"]
         self.history = History(len(self.signs))
-        self.history.axes.update(axes or {})
+        for name, distribution in (surveyed or {}).items():
+            self.history.axes[name] = axis_of(name, distribution, self._ordinals)
         self.races: list[ClosedRace] = []
         self.current: OpenRace | None = None
         self.n_done = 0
@@ -47,10 +52,12 @@ class Ledger:
         self.target_time = 0.0
         self.target_works = False
         self._parents: dict[int, int | None] = {}
+        self._kinds: dict[str, BaseDistribution] = {}
         self._unreported: list[Run] = []
         for trial in self.store.trials():
             if _format.ENTRY in trial.system_attrs:
                 self._read_trial(trial)
+        self._check_kinds(surveyed or {})
         while start := attrs.get(_format.RACE_START.format(self.race_number)):
             self._begin(OpenRace(RacePlan(**start["plan"]), start["members"], start["model"]))
             end = attrs.get(_format.RACE_END.format(self.race_number))
@@ -67,6 +74,12 @@ class Ledger:
     def elites(self) -> list[int]:
         return [*self.races[-1].elites, *self.races[-1].plan.parked] if self.races else []
 
+    def closed_with(self, candidate: int, values: list[float] | None) -> bool:
+        """Whether an earlier call has already finished this elite with this very result."""
+        trial = self.store.trial(self.trial_of[candidate])
+        assert trial is not None
+        return trial.state in (TrialState.COMPLETE, TrialState.FAIL) and trial.values == values
+
     def repair(self) -> None:
         """Report the runs that a kill separated from their intermediate value."""
         for run in self._unreported:
@@ -74,6 +87,7 @@ class Ledger:
 
     def enter(self, configuration: Configuration, parent: int | None) -> int:
         """Open a trial for a new candidate."""
+        self._check_kinds(configuration.distributions)
         number = self._create_trial(configuration, {"parent": parent}, {})
         self._note_trial(number, number, configuration, parent)
         return number
@@ -151,6 +165,19 @@ class Ledger:
             if candidate in self.open and run.slot not in trial.intermediate_values:
                 self._unreported.append(run)
 
+    def _check_kinds(self, distributions: Mapping[str, BaseDistribution]) -> None:
+        """Optuna makes this check in ``suggest_*``, which our trials do not go through."""
+        for name, distribution in distributions.items():
+            try:
+                check_distribution_compatibility(
+                    self._kinds.setdefault(name, distribution), distribution
+                )
+            except ValueError as error:
+                raise ValueError(
+                    f"The parameter {name!r} must keep its kind, scale and choices throughout a "
+                    f"study; give the new version another name. {error}"
+                ) from None
+
     def _create_trial(
         self, configuration: Configuration, entry: dict[str, Any], reported: dict[int, float]
     ) -> int:
@@ -164,6 +191,7 @@ class Ledger:
         self, candidate: int, number: int, configuration: Configuration, parent: int | None
     ) -> None:
         self.configurations.setdefault(candidate, configuration)
+        self._kinds.update(configuration.distributions)
         self._parents.setdefault(candidate, parent)
         self.runs.setdefault(candidate, {})
         self.trial_of[candidate] = number
@@ -177,6 +205,8 @@ class Ledger:
         runs[run.slot] = run
         self.target_works = self.target_works or not broke(run)
         self.history.add_cost(run.candidate, run.slot, raced_costs(run, self.signs))
+        if run.status == "capped":
+            self.history.capped.add((run.candidate, run.slot))
 
     def _reported_costs(self, candidate: int) -> dict[int, float]:
         runs = self.runs.get(candidate, {}) if len(self.signs) == 1 else {}

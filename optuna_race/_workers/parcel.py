@@ -28,22 +28,28 @@ class Cargo:
         self.content = content
         self.label = label
         self._what = what
-        self._small: bytes | None = None
+        self._blob: bytes | None = None
         self._large = False
 
     def pickled(self, asked_for: bool) -> bytes | None:
-        if self._small is not None or (self._large and not asked_for):
-            return self._small
+        """``None`` for something large that the worker has not asked for."""
+        if self._large and not asked_for:
+            return None
+        blob = self._blob = self._blob or self._dumps()
+        self._large = self.label is not None and len(blob) > _SMALL_BYTES
+        if self._large and asked_for:
+            # Keeping it would double the driver's memory.
+            self._blob = None
+        return blob if asked_for or not self._large else None
+
+    def _dumps(self) -> bytes:
         try:
-            blob: bytes = cloudpickle.dumps(self.content)
+            return bytes(cloudpickle.dumps(self.content))
         except Exception as error:
             raise pickle.PicklingError(
                 f"Cannot send {self._what} to a worker: {error}. Create such things inside `run`, "
                 "or use threads with `executor=ThreadPoolExecutor(...)`."
             ) from error
-        self._large = self.label is not None and len(blob) > _SMALL_BYTES
-        self._small = None if self._large else blob
-        return blob if asked_for or not self._large else None
 
 
 class Missing(NamedTuple):

@@ -39,6 +39,8 @@ class History:
         self.parents: dict[int, int] = {}
         self.costs: dict[int, dict[int, tuple[float, ...]]] = {}
         self.by_slot: dict[int, list[int]] = {}
+        self.capped: set[tuple[int, int]] = set()
+        """The candidate and slot of each run that was cut short, and costs as much as a timeout."""
 
     def add_candidate(
         self, candidate: int, point: Point, axes: Mapping[str, Axis], parent: int | None = None

@@ -8,7 +8,7 @@ import numpy as np
 from optuna import Study
 
 from optuna_race import _format
-from optuna_race._held_out import shown
+from optuna_race._text import shown
 from optuna_race.race._ranks import Floats
 from optuna_race.visualization._sheet import (
     BLUE,

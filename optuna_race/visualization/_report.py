@@ -11,8 +11,9 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race import _format
-from optuna_race._held_out import one_or_all, shown
+from optuna_race._held_out import one_or_all
 from optuna_race._target import Run
+from optuna_race._text import shown
 from optuna_race._validate import Entry
 from optuna_race.visualization._held_out import draw_ablation, draw_validation
 from optuna_race.visualization._instances import draw_instances

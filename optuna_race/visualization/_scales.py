@@ -10,7 +10,7 @@ import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from optuna_race._coordinates import n_levels, value_at_level
-from optuna_race._held_out import shown
+from optuna_race._text import shown
 from optuna_race.race._ranks import Floats
 from optuna_race.visualization._sheet import NothingToShow
 from optuna_race.visualization._view import View

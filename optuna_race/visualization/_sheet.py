@@ -6,14 +6,17 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from optuna_race._held_out import shown
+import numpy as np
+
+from optuna_race._text import shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 Json = dict[str, Any]
+_T = TypeVar("_T")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -25,9 +28,11 @@ _AXIS = {
     "gridcolor": "#EBEBEB",
     "linecolor": "#BBBBBB",
     "zeroline": False,
+    "ticks": "",
+    "ticklabelstandoff": 4,
     "automargin": True,
     "exponentformat": "e",
-    "title": {"standoff": 8},
+    "title": {"standoff": 8, "font": {"size": 14}},
 }
 _TEMPLATE = {
     "layout": {
@@ -40,7 +45,7 @@ _TEMPLATE = {
     }
 }
 _NOTE_WIDTH = 105
-_BOTTOM = 60
+_BOTTOM = 90
 
 
 class NothingToShow(Exception):
@@ -73,8 +78,8 @@ class Sheet:
         self.data: list[Json] = []
         self.layout: Json = {
             "template": _TEMPLATE,
-            "height": top + self._height + _BOTTOM + 30,
-            "margin": {"t": top, "b": _BOTTOM + 30, "l": 70, "r": 40},
+            "height": top + self._height + _BOTTOM,
+            "margin": {"t": top, "b": _BOTTOM, "l": 70, "r": 40},
             "title": {
                 "text": title,
                 "subtitle": {"text": "<br>".join(lines), "font": {"size": 13, "color": "#555555"}},
@@ -122,6 +127,12 @@ class Sheet:
         self.data.append(trace | {"showlegend": not (legend is None or legend in self._in_legend)})
         if legend is not None:
             self._in_legend.add(legend)
+
+    def legend_on_top(self) -> None:
+        """For a short legend above long tick labels."""
+        place = {"x": 1, "y": 1, "xanchor": "right", "yanchor": "bottom"}
+        self.layout["legend"] = {"orientation": "h", "bgcolor": "rgba(0,0,0,0)"} | place
+        self.layout["margin"] |= {"t": self.layout["margin"]["t"] + 15, "b": _BOTTOM - 15}
 
     def json(self) -> Json:
         return {"data": self.data, "layout": self.layout}
@@ -193,6 +204,12 @@ def named_ticks(labels: Sequence[str], *, downwards: bool = False) -> Json:
 def pen(index: int) -> Json:
     """Series differ in dashes as well as in colour."""
     return {"color": _COLOURS[index % len(_COLOURS)], "dash": _DASHES[index % len(_DASHES)]}
+
+
+def spread(items: Sequence[_T], most: int) -> list[_T]:
+    """At most so many, evenly spaced from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)
+    return [items[place] for place in places]
 
 
 def counted(n: int, noun: str) -> str:

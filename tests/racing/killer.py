@@ -35,7 +35,7 @@ def child(folder, kind, variant, max_runs, started):
         os.write(started, b".")
         return run_mixed(config, instance, seed)
 
-    optimize(study, mixed(run), max_runs=max_runs)
+    optimize(study, mixed(run), max_runs=max_runs, dashboard=False)
 
 
 def main(folder, kind, variant, max_runs):

@@ -325,7 +325,9 @@ def test_one_log_line_a_race_and_a_bar_on_request(log, capsys):
     study, seen = new_study(), []
     log.clear()
     optimize(study, bowl(), max_runs=300, callbacks=[lambda s: seen.append(len(races(s)))])
-    assert len(log.messages) == len(races(study)) > 1
+    *lines, last = log.messages
+    assert [line.split(":")[0] for line in lines] == [f"Race {r.number}" for r in races(study)]
+    assert f"is trial {study.best_trial.number} " in last
     assert seen == [race.number for race in races(study)]
     assert "run/s" not in capsys.readouterr().err
     optimize(new_study(), bowl(), max_runs=30, show_progress_bar=True)

@@ -186,6 +186,15 @@ def test_resuming_with_another_setup_names_the_difference(change, message, tmp_p
     assert call() == before
 
 
+def test_a_parameter_that_changed_its_choices_is_named():
+    def objective(*choices):
+        return RaceObjective(lambda t: t.suggest_categorical("move", choices), lambda *_: 0, [0])
+
+    optimize(study := new_study(), objective("a", "b"), max_runs=10)
+    with pytest.raises(ValueError, match="'move' must keep its kind"):
+        optimize(study, objective("a", "b", "c"), max_runs=100)
+
+
 @pytest.mark.parametrize("kind", ["journal", "sqlite"])
 def test_a_second_driver_is_refused(kind, tmp_path):
     rival = f"""

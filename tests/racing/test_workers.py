@@ -104,9 +104,8 @@ def test_a_large_instance_travels_to_a_worker_once():
 
     study = raced(light(lambda c, data, s: c["x"] + len(data), [Large("a"), Large("b")]), n_jobs=2)
     assert len(runs(study)) > 80
-    # Once to learn its size, and once for each worker.
     assert set(sent) == {"a", "b"}
-    assert max(sent.values()) <= 3
+    assert max(sent.values()) <= 2
 
 
 def test_workers_share_the_cores_between_their_blas_libraries(monkeypatch):
