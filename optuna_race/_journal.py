@@ -111,10 +111,7 @@ class JournalFile(LineJournal):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch()
         with self.path.open("rb") as file:
-            # Before anything is mended, as a mistyped path may name someone's database.
-            first = file.read(BLOCK_BYTES).lstrip().partition(b"\n")[0]
-            if not (_RECORD_START.startswith(first[: len(_RECORD_START)]) or _parse(first)):
-                raise ValueError(f"{self.path} is not an Optuna journal. Name one, or a new file.")
+            _check_is_journal(self.path, file.read(BLOCK_BYTES))
             torn = _is_torn(file.fileno())
         if torn and self._is_writable():
             self.append_lines(b"")
@@ -180,6 +177,15 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
     if "://" in os.fspath(path):
         raise ValueError(f"A journal is a file, such as 'tuning.log', but got the URL {path!r}.")
     return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _check_is_journal(path: Path, head: bytes) -> None:
+    """Comes before any mending, as a mistyped path may name someone's database."""
+    first = head.lstrip().partition(b"\n")[0].rstrip()
+    if not (_RECORD_START.startswith(first[: len(_RECORD_START)]) or _parse(first)):
+        raise ValueError(f"{path} is not an Optuna journal. Name one, or a new file.")
+    if b"\r" in first:
+        raise ValueError(f"{path} is not an Optuna journal: its lines end in CR. Save it with LF.")
 
 
 def _parse(line: bytes) -> Record | None:

@@ -1,4 +1,3 @@
-import json
 import os
 import pickle
 import random
@@ -131,13 +130,15 @@ def test_a_file_saved_by_an_editor_reads_the_same(path, resave):
     assert values(ours(path)) == [1.0, 2.0]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "text", "json", "text after a blank line"])
-def test_another_kind_of_file_is_refused_and_left_alone(path, kind):
-    if kind == "sqlite":
+@pytest.mark.parametrize(
+    "content", ["sqlite", "notes", "\nnotes", '{"a": 1}', '{"op_code":2}\r{"op_code":2}\r']
+)
+def test_another_kind_of_file_is_refused_and_left_alone(path, content):
+    if content == "sqlite":
         with closing(sqlite3.connect(path)) as database:
             database.execute("create table t (x)")
     else:
-        path.write_text({"text": "notes", "json": json.dumps({"a": 1})}.get(kind, "\nnotes"))
+        path.write_text(content)
     before = path.read_bytes()
     with pytest.raises(ValueError, match="not an Optuna journal"):
         open_journal(path)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from optuna_race.mpi import _job
 
@@ -44,8 +44,7 @@ def executor() -> Iterator[Executor | None]:
     )
     if comm.Get_rank() != 0:
         _work(comm)
-    pool = MPICommExecutor(comm, backoff=_job.LONGEST_PAUSE_SECONDS).__enter__()
-    assert pool is not None
+    pool = cast(Executor, MPICommExecutor(comm, backoff=_job.LONGEST_PAUSE_SECONDS).__enter__())
     try:
         yield pool
         pool.shutdown()

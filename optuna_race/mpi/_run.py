@@ -7,15 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from optuna.storages import JournalStorage
-
-from optuna_race._journal import JournalFile, absolute_path, open_journal
 from optuna_race.mpi import _job
-from optuna_race.mpi._server import Server
-from optuna_race.mpi._storage import Connection, RankStorage
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+    from optuna.storages import JournalStorage
 
 
 def run(
@@ -40,6 +36,10 @@ def run(
         >>> if storage := mpi.run(main, "tuning.log"):
         ...     print(optuna.load_study(study_name="x", storage=storage).best_params)
     """
+    # Not at the top, so that an executor's workers never load Optuna.
+    from optuna_race._journal import JournalFile, absolute_path, open_journal
+    from optuna_race.mpi._server import Server
+
     if not callable(main):
         raise TypeError(f"main must be a function that takes the storage, but got {main!r}.")
     path = absolute_path(path)
@@ -75,6 +75,8 @@ def _work(
     comm: Intracomm, main: Callable[[JournalStorage], object], path: Path
 ) -> BaseException | None:
     """Run ``main``, and hand back a request to stop that is no failure."""
+    from optuna_race.mpi._storage import Connection, RankStorage
+
     connection = Connection(comm)
     stop = None
     try:

@@ -26,11 +26,15 @@ import optuna
 from optuna_race import mpi
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
-RANK = int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
+
+def rank():
+    return int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
+
+RANK = rank()
 
 def tell(name, value=None):
-    Path(f"{name}.tmp").write_text(json.dumps(value))
-    os.rename(f"{name}.tmp", f"{name}.json")
+    Path(f"{os.getpid()}.tmp").write_text(json.dumps(value))
+    os.rename(f"{os.getpid()}.tmp", f"{name}.json")
 
 def wait(name):
     while not os.path.exists(f"{name}.json"):
