@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import signal
 import sys
 import threading
@@ -25,6 +26,9 @@ _INTERRUPTED = 128 + signal.SIGINT
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 after an error, 130 after an interrupt."""
     arguments = _parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show must not cost the result of a long run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_warnings(), _signals_as_interrupts():
             getattr(import_module(arguments.module), arguments.command)(arguments)

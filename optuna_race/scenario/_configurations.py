@@ -35,7 +35,8 @@ def read_configurations(path: Path, space: ParameterSpace) -> list[dict[str, Any
     rows = [(line, _cells(line)) for line in lines[1:]]
     # R writes row labels in a column without a heading.
     n_labels = int(all(len(cells) == len(header) + 1 for _, cells in rows))
-    configs, first_lines = [], {}
+    configs = []
+    first_lines: dict[tuple[Any, ...], int] = {}
     for line, cells in rows:
         with located(line.place):
             if len(cells) != len(header) + n_labels:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optuna_race._target import Result, RunContext
+from optuna_race._target import Result, RunContext, RunFailed
 from optuna_race.scenario._instances import Instance
 from optuna_race.scenario._parameters import ParameterSpace
 from optuna_race.scenario._process import MAX_OUTPUT_BYTES, Outcome, execute
@@ -25,12 +25,12 @@ _SHOWN_CHARACTERS = 2000
 _logger = logging.getLogger("optuna.race")
 
 
-class RunnerError(RuntimeError):
+class RunnerError(RunFailed, RuntimeError):
     """A call that failed. The message shows the command, folder, status and output."""
 
 
 class RunnerTimeout(RunnerError):
-    pass
+    status = "timeout"
 
 
 @dataclass(frozen=True)

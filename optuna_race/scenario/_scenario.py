@@ -42,7 +42,7 @@ class Scenario:
     @property
     def journal(self) -> Path | None:
         """Beside irace's own log, which is never touched. `None` if the scenario wants no log."""
-        name = os.path.expanduser(self.settings["logFile"])
+        name: str = os.path.expanduser(self.settings["logFile"])
         if name in ("", os.devnull):
             return None
         log = self.runner.folder / name

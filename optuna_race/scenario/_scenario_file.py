@@ -77,7 +77,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     try:
         value = _value(parse(source))
     except ScenarioError as error:
-        if not re.search(r"[\w.]\(|function|[{$]", re.sub(rf"{QUOTED}|\bc\(", "", source)):
+        if not re.search(r"[\w.]\(|function|[{$]", re.sub(rf"{QUOTED}|\bc\(", "", source[:1000])):
             raise ScenarioError(f"{name}: {error} {_example(name)}") from None
         raise ScenarioError(
             f"{name} is set by R code, which is not run: {excerpt(source)}. "

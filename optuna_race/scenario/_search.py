@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, NamedTuple
 
 from optuna_race import _variants
@@ -52,26 +51,15 @@ def search_for(scenario: Scenario, variant_name: str | None) -> Search:
 
 
 def _variant(settings: Settings, name: str) -> _variants.Variant:
-    variant = _variants.VARIANTS[name]()
-    ignored = []
     if name == "irace":
-        restart, threshold = settings["softRestart"], settings["softRestartThreshold"]
-        variant = _variants.irace(IracePlan(), soft_restart=restart, threshold=threshold)
-    else:
-        ignored += ["softRestart", "softRestartThreshold"]
-    if isinstance(variant.planner, IracePlan):
-        given = {
-            field: settings[key] for key, field in _PLAN_FIELDS.items() if settings.is_given(key)
-        }
+        plan = {field: settings[key] for key, field in _PLAN_FIELDS.items()}
         for field in ("runs_per_race", "min_survivors"):
-            if given.get(field) == 0:  # irace's word for "automatic".
-                del given[field]
-        variant = variant._replace(planner=dataclasses.replace(variant.planner, **given))
-    else:
-        ignored += _PLAN_FIELDS
-    for key in filter(settings.is_changed, ignored):
+            plan[field] = plan[field] or None  # Zero is irace's word for "automatic".
+        restart, threshold = settings["softRestart"], settings["softRestartThreshold"]
+        return _variants.irace(IracePlan(**plan), soft_restart=restart, threshold=threshold)
+    for key in filter(settings.is_changed, [*_PLAN_FIELDS, "softRestart", "softRestartThreshold"]):
         warn(f"{settings.place(key)}: the variant {name} ignores {key}; --variant irace uses it.")
-    return variant
+    return _variants.VARIANTS[name]()
 
 
 def _pruner(settings: Settings, test: str) -> FriedmanPruner | TTestPruner:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_LIST_BYTES = 32 * 2**20  # Instance lists are the only files that get long.
+MAX_LINE_LENGTH = 1_000_000
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
-_BEFORE_COMMENT = re.compile(rf"""(?:(?<![\w.]){QUOTED}|[^#])*+""")
+_BEFORE_COMMENT = re.compile(rf"""(?:(?<![\w.\\]){QUOTED}|[^#])*+""")
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -67,15 +68,25 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 def _decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
+    # By line, so that one Latin-1 comment does not garble the values of a UTF-8 file.
+    return "".join(map(_decode_line, data.splitlines(keepends=True)))
+
+
+def _decode_line(line: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return line.decode("utf-8-sig")
     except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+        return line.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
     """The lines that say something, without their comments and outer white space."""
-    numbered = enumerate(read_text(path, limit).split("\n"), start=1)
+    numbered = list(enumerate(read_text(path, limit).split("\n"), start=1))
+    for number, raw in numbered:
+        if len(raw) > MAX_LINE_LENGTH:
+            raise ScenarioError(
+                f"{path}:{number}: longer than the limit of {MAX_LINE_LENGTH} characters."
+            )
     return [Line(path, number, text) for number, raw in numbered if (text := _uncommented(raw))]
 
 

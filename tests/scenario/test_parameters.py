@@ -112,6 +112,16 @@ def test_a_rule_on_an_inactive_parameter_does_not_forbid(read):
         space.suggest(FixedTrial(TABU | {"tenure": 19}))
 
 
+def test_a_negated_membership_holds_for_an_inactive_parent(read):
+    space = read('on "" c (y, n)\na "" c (p, q) | on == "y"\nb "" i (1, 2) | !a %in% c("p")')
+    assert space.suggest(FixedTrial({"on": "n", "b": 1})) == {"on": "n", "b": 1}
+
+
+def test_a_latin_1_comment_leaves_utf_8_values_whole(read):
+    space = read(b"# r\xe9glage\n" + 'x "" c (caf\u00e9, tea)'.encode())
+    assert next(iter(space)).choices == ("caf\u00e9", "tea")
+
+
 def test_irace_3_gives_rules_and_digits_from_outside(read, tmp_path):
     (tmp_path / "forbidden.txt").write_text("# rules\nx > 0.5 && x < 0.7\n")
     space = read('x "" r (0, 1)', forbidden_file=tmp_path / "forbidden.txt", digits=1)
@@ -198,10 +208,11 @@ def test_a_mistake_gets_file_line_and_cause(read, line, message):
     [
         ("# nothing\n", "defines no parameter"),
         ("#" * 3_000_000, "larger than the limit of 2 MiB"),
+        ("#" * 1_500_000, ":1: longer than the limit"),
         (b"\x7fELF\0\0", "not a text file"),
         ('a "" i (1, 2)\n[global]\ndigits = 16', ":3: digits must be"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_that_is_no_parameter_file_is_refused(read, content, message):
     with pytest.raises(ScenarioError, match=message):
