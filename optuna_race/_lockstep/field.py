@@ -61,7 +61,8 @@ class Field:
             model = _format.as_stored(self._proposal.fit(ledger.history, round_, model, fit_rng))
             draws = self._proposal.draws(ledger.history, round_, model, rng)
         barred = ledger.raced
-        if self._revives:
+        # Revived candidates may need no run at all, so the budget alone would never end the study.
+        if self._revives and ledger.n_idle_races < 1:
             barred = {ledger.configurations[c].key: c for c in [*plan.carried, *plan.parked]}
         while len(newcomers) < plan.n_new:
             found = self._space.draw_new(draws, ChainMap(newcomers, barred), rng)

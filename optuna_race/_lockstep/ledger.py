@@ -51,6 +51,7 @@ class Ledger:
         self.n_runs = 0
         self.target_time = 0.0
         self.target_works = False
+        self._last_race_with_runs = 0
         self._parents: dict[int, int | None] = {}
         self._kinds: dict[str, BaseDistribution] = {}
         self._unreported: list[Run] = []
@@ -73,6 +74,11 @@ class Ledger:
     @property
     def elites(self) -> list[int]:
         return [*self.races[-1].elites, *self.races[-1].plan.parked] if self.races else []
+
+    @property
+    def n_idle_races(self) -> int:
+        """The latest races that only went over results already known."""
+        return len(self.races) - self._last_race_with_runs
 
     def closed_with(self, candidate: int, values: list[float] | None) -> bool:
         """Whether an earlier call has already finished this elite with this very result."""
@@ -201,6 +207,7 @@ class Ledger:
         runs = self.runs[run.candidate]
         if run.slot not in runs:
             self.n_runs += 1
+            self._last_race_with_runs = max(self._last_race_with_runs, run.race)
             self.target_time += run.time
         runs[run.slot] = run
         self.target_works = self.target_works or not broke(run)

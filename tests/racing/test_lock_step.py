@@ -372,3 +372,20 @@ def refuse_all(trial):
 def test_misuse_names_the_fix(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@every_variant
+@pytest.mark.parametrize("seed", range(4))
+def test_a_study_ends_although_known_results_cost_nothing(variant, seed):
+    def suggest(trial):
+        return {"a": trial.suggest_int("a", 0, 9), "b": trial.suggest_int("b", 0, 3)}
+
+    def stop_a_runaway(study):
+        assert len(study.get_trials(deepcopy=False)) < 500
+
+    study = new_study(variant, seed=seed)
+    objective = RaceObjective(
+        suggest, lambda c, i, s: c["a"] + c["b"], range(6), deterministic=True
+    )
+    optimize(study, objective, max_runs=100 + 40 * seed, callbacks=[stop_a_runaway])
+    assert_finished(study)
