@@ -21,13 +21,13 @@ import optuna
 
 import optuna_race
 from benchmarks.neatgp_standard import standard_gp
-from neatgp_objective import NeatGPObjective, benchmarks, evolve
+from neatgp_objective import NeatGPObjective, evolve
 from neatgp_objective._evolve import rmse
+from neatgp_objective._objective import SETS
 from neatgp_objective._run import split_of
 
 VARIANTS = ("original", "elitism", "gaussian")
 BOTH = "both"  # the gaussian variant, raced on error and size
-SETS = {"easy": benchmarks.EASY, "hard": benchmarks.HARD}
 STANDARD_GP: Mapping[str, Any] = {}  # in place of a configuration
 SEED = 0
 # A race's seeds are below 2**31, so these are fresh.

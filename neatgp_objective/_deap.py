@@ -92,7 +92,7 @@ def eaNeatGP(
     logbook.header = ["gen", "nevals", "species", *(stats.fields if stats else ())]
     for gen in range(ngen + 1):
         if gen > 0:
-            forest = with_room(forest, state.roots)
+            forest = with_room(forest, state.roots, settings.neat_crossover)
             n_survivors = _next_generation(forest, state, settings, rng)
             survivors = [population[place] for place in state.order[:n_survivors]]
             trees = (alphabet.read(forest, root) for root in state.roots[n_survivors:])
@@ -165,7 +165,11 @@ class _Alphabet:
             raise ValueError("pset needs at least one primitive and one terminal or argument.")
         # DEAP lists an ephemeral constant as a class, whose instances are the leaves.
         fixed = [terminal for terminal in terminals if not isinstance(terminal, type)]
-        self._nodes = [*functions, *fixed, *(t for t in terminals if isinstance(t, type))]
+        self._nodes: list[Any] = [
+            *functions,
+            *fixed,
+            *(t for t in terminals if isinstance(t, type)),
+        ]
         self._symbol_of = {node.name: symbol for symbol, node in enumerate(self._nodes)}
         # To the engine an ephemeral leaf is a number that no other leaf has.
         self._leaves: dict[float, Any] = {}

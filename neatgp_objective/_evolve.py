@@ -83,11 +83,12 @@ def evolve(
     crossover: Literal["subtree", "neat"] = "subtree",
     p_top_parent: float = 0.5,
     linear_scaling: bool = False,
-    cache_mb: int = 256,
+    cache_mb: int = 192,
 ) -> Evolution:
     """Search for a formula that fits ``y``, by one run of neat-GP.
 
     Example:
+        >>> from neatgp_objective import benchmarks
         >>> X, y, X_test, y_test = benchmarks.load("Koza-1")
         >>> result = evolve(X, y, seed=0)
         >>> predictions = result.predict(X_test)

@@ -75,7 +75,7 @@ def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
         # 0 ** |x| is 1 at 0 and 0 elsewhere. Nested Piecewise conditions take exponential time.
         return x + sympy.Pow(0, size(x), evaluate=False) if protected else x
 
-    functions = {
+    functions: dict[str, Callable[..., Any]] = {
         "add": lambda a, b: a + b,
         "sub": lambda a, b: a - b,
         "mul": lambda a, b: a * b,
@@ -86,7 +86,7 @@ def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
     }
 
     def call(name: str, *arguments: Any) -> Any:
-        return functions.get(name, getattr(sympy, name, None))(*arguments)
+        return (functions.get(name) or getattr(sympy, name))(*arguments)
 
     inputs = [sympy.Symbol(name) for name in names]
     return _fold(prefix, inputs, lambda value: sympy.Float(value, 17), call)

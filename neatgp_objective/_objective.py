@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
+from optuna.study import StudyDirection
 from optuna.trial import BaseTrial
 
 from neatgp_objective import benchmarks
@@ -38,9 +39,12 @@ class NeatGPObjective(RaceObjective):
     on every problem.
 
     Example:
+        >>> import optuna, optuna_race
         >>> objective = NeatGPObjective("easy")
-        >>> study = optuna.create_study(sampler=RaceSampler(seed=0), pruner=FriedmanPruner())
-        >>> optuna_race.optimize(study, objective, max_runs=1000, n_jobs=-1)
+        >>> study = optuna.create_study(
+        ...     sampler=optuna_race.RaceSampler(seed=0), pruner=optuna_race.FriedmanPruner()
+        ... )
+        >>> optuna_race.optimize(study, objective, max_runs=50)
 
     Args:
         problems: ``"easy"``, ``"hard"``, or a list of benchmark names, ``(X, y)`` pairs and
@@ -75,12 +79,12 @@ class NeatGPObjective(RaceObjective):
             n_slots=n_slots,
             aggregate=[mean_error, np.mean] if with_size else mean_error,
         )
-        self.directions = ["minimize"] * (2 if with_size else 1)
+        self.directions = [StudyDirection.MINIMIZE] * (2 if with_size else 1)
         self._options = options
 
     def _setup(self, loop: str, variant: str | None, seed: int, **options: Any) -> dict[str, Any]:
         fixed = _DEFAULTS | self._options
-        for name in fixed.keys() - {*RANGES, "cache_mb"}:
+        for name in sorted(fixed.keys() - {*RANGES, "cache_mb"}):
             options[name] = np.asarray(fixed[name]).tolist()  # plain JSON
         return super()._setup(loop, variant, seed, **options)
 
@@ -121,5 +125,6 @@ def _check_fixed_options(options: Mapping[str, Any]) -> None:
     for name in options:
         if name not in allowed:
             raise TypeError(f"{name!r} cannot be fixed. The options are {', '.join(allowed)}.")
-    checked_options(**_DEFAULTS | dict(options) | {"p_worst": RANGES["p_worst"][0]})
-    checked_options(**_DEFAULTS | dict(options) | {"p_worst": RANGES["p_worst"][1]})
+    for p_worst in RANGES["p_worst"]:
+        arguments: dict[str, Any] = {**_DEFAULTS, **options, "p_worst": p_worst}
+        checked_options(**arguments)

@@ -45,7 +45,7 @@ class NeatGPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         crossover: Literal["subtree", "neat"] = "subtree",
         p_top_parent: float = 0.5,
         linear_scaling: bool = False,
-        cache_mb: int = 256,
+        cache_mb: int = 192,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.p_crossover = p_crossover

@@ -29,6 +29,10 @@ def checked_problem(problem: object) -> Problem:
     if isinstance(problem, str):
         _load(problem, 0)
         return problem
+    return _checked_arrays(problem)
+
+
+def _checked_arrays(problem: object) -> tuple[Floats, ...]:
     if not isinstance(problem, tuple | list) or len(problem) not in (2, 4):
         raise ValueError(
             "A problem is a benchmark's name, (X, y), or (X_train, y_train, X_test, y_test); got "
@@ -46,11 +50,11 @@ def split_of(problem: object, seed: int) -> Split:
     """The data of a slot, which is the same for every candidate."""
     if isinstance(problem, str):
         return _load(problem, seed)
-    X, y, *test = checked_problem(problem)
+    X, y, *test = _checked_arrays(problem)
     if test:
-        return X, y, *test  # type: ignore[return-value]
+        return X, y, test[0], test[1]
     held_out = np.random.default_rng(seed).permutation(len(y)) < len(y) // _HELD_OUT
-    return X[~held_out], y[~held_out], X[held_out], y[held_out]  # type: ignore[index, return-value]
+    return X[~held_out], y[~held_out], X[held_out], y[held_out]
 
 
 @dataclass(frozen=True)

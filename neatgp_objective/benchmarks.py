@@ -33,7 +33,8 @@ class _Problem(NamedTuple):
     def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         low = np.full(self.n_inputs, self.low)
         low[list(self.positive)] = 0.0
-        return self.high - (self.high - low) * rng.random((n_rows, self.n_inputs))
+        X: Floats = self.high - (self.high - low) * rng.random((n_rows, self.n_inputs))
+        return X
 
     def training_inputs(self, rng: np.random.Generator) -> Floats:
         if self.grid_step is None:

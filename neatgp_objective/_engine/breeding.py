@@ -131,7 +131,7 @@ def fill_pool(costs: Floats, n_survivors: int, pool: Ints, quotas: Floats) -> No
     for i in range(n_survivors):
         pool[i] = i
         ratio = mean / costs[i] if costs[i] > 0 else most
-        quotas[i] = max(1.0, min(np.floor(ratio + 0.5), most)) if ratio < most else most
+        quotas[i] = max(1.0, min(np.floor(ratio + 0.5), most))
 
 
 @compiled
@@ -161,7 +161,7 @@ def next_generation(forest: Forest, population: Population, settings: Settings, 
     """Replace the worst trees by children, and return the number of survivors.
 
     Survivor ``k`` was at place ``population.order[k]``. The children follow the survivors, and
-    the caller sets their costs. The forest must have :func:`room_needed` unused nodes.
+    the caller sets their costs. The forest must come from :func:`with_room`.
     """
     roots, size = population.roots, len(population.roots)
     n_survivors = size - n_worst(settings.p_worst, size)
@@ -186,6 +186,7 @@ def next_generation(forest: Forest, population: Population, settings: Settings, 
         else:
             b = a
             roots[child] = mutate(forest, roots[a], rng)
+        # A mutated parent pays both halves.
         n_pool = _charge(a, 0.5, pool, n_pool, quotas)
         n_pool = _charge(b, 0.5, pool, n_pool, quotas)
 
@@ -194,22 +195,24 @@ def next_generation(forest: Forest, population: Population, settings: Settings, 
 
 
 @compiled
-def room_needed(forest: Forest, roots: Ints) -> int:
+def room_needed(forest: Forest, roots: Ints, neat: bool) -> int:
     """Bound the nodes that one generation can add, and the scratch rows that it can use."""
     new_subtree = FULL_DEPTH * (forest.nodes.shape[1] - CHILD) ** (FULL_DEPTH - 1)
     largest = 0
     for i in range(len(roots)):
         largest = max(largest, forest.nodes[roots[i], SIZE])
-    room: int = (len(roots) + 1) * (max(largest, MAX_DEPTH) + new_subtree)
+    # NEAT crossover may renew a whole tree, and the other operators renew one path.
+    per_child = max(largest if neat else 0, MAX_DEPTH) + new_subtree
+    room: int = len(roots) * per_child + 2 * largest
     return room
 
 
-def with_room(forest: Forest, roots: Ints) -> Forest:
+def with_room(forest: Forest, roots: Ints, neat: bool = False) -> Forest:
     """Return a forest with room for a generation: this one, or a copy without the dead nodes."""
-    room = int(interpreted(room_needed)(forest, roots))
-    if forest.count[0] + room <= len(forest.nodes):
+    room = int(interpreted(room_needed)(forest, roots, neat))
+    if forest.n_used[0] + room <= len(forest.nodes):
         return forest
-    n_alive = min(forest.count[0], forest.nodes[roots, SIZE].sum())
+    n_alive = min(forest.n_used[0], forest.nodes[roots, SIZE].sum())
     larger = new_forest(forest.symbols, int(max(2 * (n_alive + room), len(forest.nodes))))
     transplant(forest, larger, roots)
     return larger

@@ -53,10 +53,11 @@ class Evaluator(NamedTuple):
 def new_data(X: Floats, y: Floats, linear_scaling: bool = False) -> Data:
     if not (X.flags.c_contiguous or X.flags.f_contiguous) or not X.flags.aligned:
         X = X.copy()
-    steps = (X.shape[1], 1) if X.flags.c_contiguous else (1, X.shape[0])
+    row_step, column_step = (X.shape[1], 1) if X.flags.c_contiguous else (1, X.shape[0])
     flat_x = X.ravel(order="K")
     flat_x.flags.writeable = False  # one type for numba, whether or not X itself is read-only
-    return Data(flat_x, *steps, y - y.mean() if linear_scaling else y.copy(), linear_scaling)
+    target = y - y.mean() if linear_scaling else y.copy()
+    return Data(flat_x, row_step, column_step, target, linear_scaling)
 
 
 def new_evaluator(forest: Forest, data: Data, cache_bytes: int) -> Evaluator:
@@ -81,7 +82,7 @@ def new_evaluator(forest: Forest, data: Data, cache_bytes: int) -> Evaluator:
 def _meet_new_nodes(forest: Forest, evaluator: Evaluator) -> None:
     """Start the records of nodes added since the last call, and fold those that are constant."""
     nodes, where, memory = forest.nodes, evaluator.where, evaluator.memory
-    for node in range(evaluator.counters[_N_FOLDED], forest.count[0]):
+    for node in range(evaluator.counters[_N_FOLDED], forest.n_used[0]):
         symbol, arity = nodes[node, SYMBOL], nodes[node, ARITY]
         constant = symbol >= forest.symbols.first_ephemeral
         if arity > 0:
@@ -93,7 +94,7 @@ def _meet_new_nodes(forest: Forest, evaluator: Evaluator) -> None:
                 forest.constants[node] = memory[2]
         where[node] = _CONSTANT if constant else _UNSEEN
         evaluator.errors[node] = math.nan
-    evaluator.counters[_N_FOLDED] = forest.count[0]
+    evaluator.counters[_N_FOLDED] = forest.n_used[0]
 
 
 @inlined
@@ -126,7 +127,7 @@ def _plan(forest: Forest, evaluator: Evaluator, root: int) -> int:
     evaluator.counters[_CLOCK] += 1
     # A row of the stack: node, children visited, and the address of its first and last child.
     stack[0, 0], stack[0, 1] = root, 0
-    level = length = register = 0
+    level = length = 0
     while level >= 0:
         node, visited = stack[level, 0], stack[level, 1]
         if where[node] >= 0:
@@ -190,7 +191,7 @@ def _squared_error(output: Floats, y: Floats) -> float:
 
 
 @reordered
-def moments(output: Floats, origin: float, y: Floats) -> tuple[float, float, float, float]:
+def _moments(output: Floats, origin: float, y: Floats) -> tuple[float, float, float, float]:
     """Sum d, d d, d y and y y, with d = output - origin."""
     d_sum = dd_sum = dy_sum = yy_sum = 0.0
     for i in range(len(y)):
@@ -204,7 +205,7 @@ def moments(output: Floats, origin: float, y: Floats) -> tuple[float, float, flo
 
 @inlined
 def best_slope(n: int, origin: float, d_sum: float, dd_sum: float, dy_sum: float) -> float:
-    """The least-squares slope for a centred target, from :func:`moments`."""
+    """The least-squares slope for a centred target, from :func:`_moments`."""
     spread = dd_sum - d_sum * d_sum / n
     # An output that varies only by rounding would be given an enormous and meaningless slope.
     return dy_sum / spread if spread > 1e-16 * n * origin * origin else 0.0
@@ -224,7 +225,7 @@ def training_error(forest: Forest, evaluator: Evaluator, root: int) -> float:
             output = evaluator.memory[_at_row(_address(evaluator, root, 0), start) :]
             if evaluator.data.linear_scaling:
                 origin = output[0] if start == 0 else origin
-                d, dd, dy, yy = moments(output, origin, y[start : start + n])
+                d, dd, dy, yy = _moments(output, origin, y[start : start + n])
                 d_sum, dd_sum, dy_sum, total = d_sum + d, dd_sum + dd, dy_sum + dy, total + yy
             else:
                 total += _squared_error(output, y[start : start + n])

@@ -16,6 +16,7 @@ from neatgp_objective._engine.jit import Entry, Floats, Ints, compiled
 from neatgp_objective._engine.sketch import WORDS, Sketches, add_branch
 
 # Columns of Forest.nodes. Child k is in column CHILD + k. Depth counts levels: a leaf has 1.
+# The parent columns link the nodes that have the same newest child into a list.
 SYMBOL, ARITY, SIZE, DEPTH, _LAST_PARENT, _EARLIER_PARENT, CHILD = range(7)
 MAX_DEPTH = 18
 NONE = -1
@@ -36,7 +37,7 @@ class Forest(NamedTuple):
     constants: Floats  # by node
     sketches: Sketches  # by node
     leaves: Ints  # by symbol
-    count: Ints  # one element: the number of nodes in use
+    n_used: Ints  # one element
     work: Ints  # scratch rows for walking a tree without recursion
 
 
@@ -47,7 +48,7 @@ def new_forest(symbols: Symbols, capacity: int) -> Forest:
         constants=np.empty(capacity),
         sketches=np.empty((capacity, WORDS), np.uint64),
         leaves=np.full(len(symbols.arities), NONE, np.int64),
-        count=np.zeros(1, np.int64),
+        n_used=np.zeros(1, np.int64),
         work=np.empty((capacity, 4), np.int64),
     )
 
@@ -59,7 +60,7 @@ def add_draft(forest: Forest) -> int:
     The draft is the first unused row, in which the caller has set the symbol and the children.
     """
     nodes = forest.nodes
-    draft: int = forest.count[0]
+    draft: int = forest.n_used[0]
     symbol = nodes[draft, SYMBOL]
     arity = forest.symbols.arities[symbol]
     newest_child, size, depth = NONE, 0, 0
@@ -83,9 +84,9 @@ def add_draft(forest: Forest) -> int:
         nodes[draft, _EARLIER_PARENT] = nodes[newest_child, _LAST_PARENT]
         nodes[newest_child, _LAST_PARENT] = draft
     elif symbol < forest.symbols.first_ephemeral:
-        known = forest.leaves[symbol]
-        if known != NONE:
-            return known
+        leaf: int = forest.leaves[symbol]
+        if leaf != NONE:
+            return leaf
         forest.leaves[symbol] = draft
 
     nodes[draft, ARITY] = arity
@@ -96,7 +97,7 @@ def add_draft(forest: Forest) -> int:
         forest.sketches[draft, word] = 0
     for k in range(arity):
         add_branch(forest.sketches, draft, nodes[draft, CHILD + k], arity, k)
-    forest.count[0] += 1
+    forest.n_used[0] += 1
     return draft
 
 
@@ -104,18 +105,18 @@ def add_draft(forest: Forest) -> int:
 def transplant(old: Forest, new: Forest, roots: Ints) -> None:
     """Copy the trees at ``roots`` into another forest, and renumber ``roots`` in place."""
     moved = old.work[:, 0]
-    for node in range(old.count[0]):
+    for node in range(old.n_used[0]):
         moved[node] = NONE
     for i in range(len(roots)):
         moved[roots[i]] = 0
-    for node in range(old.count[0] - 1, -1, -1):
+    for node in range(old.n_used[0] - 1, -1, -1):
         if moved[node] != NONE:
             for k in range(old.nodes[node, ARITY]):
                 moved[old.nodes[node, CHILD + k]] = 0
 
-    for node in range(old.count[0]):
+    for node in range(old.n_used[0]):
         if moved[node] != NONE:
-            draft = new.count[0]
+            draft = new.n_used[0]
             new.nodes[draft, SYMBOL] = old.nodes[node, SYMBOL]
             new.constants[draft] = old.constants[node]
             for k in range(old.nodes[node, ARITY]):
@@ -133,11 +134,11 @@ Prefix = Sequence[tuple[int, float]]
 
 def plant(forest: Forest, prefix: Prefix) -> int:
     """Add a tree to the forest and return its root."""
-    if forest.count[0] + len(prefix) > len(forest.nodes):
+    if forest.n_used[0] + len(prefix) > len(forest.nodes):
         raise MemoryError("The forest has no room for this tree.")
     stack: list[int] = []
     for symbol, constant in reversed(prefix):
-        draft = forest.count[0]
+        draft = forest.n_used[0]
         forest.nodes[draft, SYMBOL] = symbol
         forest.constants[draft] = constant
         for k in range(forest.symbols.arities[symbol]):

@@ -57,7 +57,8 @@ def _advance(
         )
     for _ in range(n_trees):
         if progress[_NEXT_TREE] == len(roots):
-            full = forest.count[0] + room_needed(forest, roots) > len(forest.nodes)
+            room = len(forest.nodes) - forest.n_used[0]
+            full = room < room_needed(forest, roots, settings.neat_crossover)
             if full or progress[_GENERATION] == n_generations:
                 return
             progress[_NEXT_TREE] = next_generation(forest, population, settings, rng)
@@ -90,7 +91,7 @@ def run(
             continue
         if progress[_GENERATION] == n_generations:
             return Outcome(forest, population, int(progress[_N_TREES]), int(progress[_N_NODES]))
-        roomy = with_room(forest, population.roots)
+        roomy = with_room(forest, population.roots, settings.neat_crossover)
         if roomy is not forest:
             del evaluator  # so that two caches never exist at once
             forest, evaluator = roomy, new_evaluator(roomy, data, cache_bytes)

@@ -37,7 +37,7 @@ def full_tree(forest: Forest, depth: int, rng: Rng) -> int:
     # The queue is in breadth-first order. Going back, each symbol gives way to its node.
     first_child = end
     for i in range(end - 1, -1, -1):
-        symbol, draft = queue[i, 0], forest.count[0]
+        symbol, draft = queue[i, 0], forest.n_used[0]
         forest.nodes[draft, SYMBOL] = symbol
         if symbol >= symbols.first_ephemeral:
             forest.constants[draft] = 2.0 * uniform(rng) - 1.0
@@ -77,7 +77,7 @@ def _replace(forest: Forest, root: int, position: int, subtree: int) -> int:
     if n_ancestors + nodes[subtree, DEPTH] > MAX_DEPTH:
         return root
     for i in range(n_ancestors - 1, -1, -1):
-        draft = forest.count[0]
+        draft = forest.n_used[0]
         for column in range(nodes.shape[1]):
             nodes[draft, column] = nodes[path[i, 0], column]
         nodes[draft, path[i, 1]] = subtree
@@ -122,7 +122,7 @@ def neat_crossover(forest: Forest, a: int, b: int, rng: Rng) -> int:
         arity = nodes[pairs[i, 0], ARITY]
         node = pairs[i, 0] if uniform(rng) < 0.5 else pairs[i, 1]
         if arity > 0 and arity == nodes[pairs[i, 1], ARITY]:
-            draft = forest.count[0]
+            draft = forest.n_used[0]
             nodes[draft, SYMBOL] = nodes[node, SYMBOL]
             first_child -= arity
             for k in range(arity):

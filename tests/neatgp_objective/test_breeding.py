@@ -164,7 +164,7 @@ def test_each_generation_keeps_the_best_by_marking_and_shared_cost(p_worst, neat
     draw, n_survivors = np.random.default_rng(0), 0
     for _ in range(25):
         population.costs[n_survivors:] = draw.integers(0, 30, 45 - n_survivors)  # with ties
-        forest = breeding.with_room(forest, population.roots)
+        forest = breeding.with_room(forest, population.roots, neat)
         roots, costs = population.roots.copy(), population.costs.copy()
         labels = population.species.of_tree.copy()
         sizes = [size(nested(forest, root)) for root in roots]
@@ -199,4 +199,4 @@ def test_making_room_drops_dead_nodes_and_keeps_the_trees():
     before = [nested(forest, root) for root in roots]
     roomy = breeding.with_room(forest, roots)
     assert [nested(roomy, root) for root in roots] == before
-    assert roomy.count[0] == len({subtree for tree in before for subtree in subtrees(tree)})
+    assert roomy.n_used[0] == len({subtree for tree in before for subtree in subtrees(tree)})

@@ -11,6 +11,7 @@ from deap import gp
 
 from neatgp_objective import benchmarks, evolve
 from neatgp_objective._engine import loop
+from neatgp_objective._engine.forest import SIZE
 from tests.neatgp_objective.trees import table
 
 
@@ -103,6 +104,23 @@ def test_extreme_settings_run_to_the_end(options):
     assert result.n_evaluations == size + n_generations * size // 2
     assert result.best.height <= 17
     assert np.isfinite(result.train_rmse)
+
+
+@pytest.mark.parametrize("crossover", ["subtree", "neat"])
+def test_compiled_code_stays_inside_its_arrays_when_the_forest_is_tight(crossover, monkeypatch):
+    monkeypatch.setattr(loop, "_FIRST_CAPACITY", 1)
+    spare, advance = [], loop._advance
+
+    def watched(forest, population, *rest):
+        advance(forest, population, *rest)
+        largest = forest.nodes[population.roots, SIZE].max()  # bounds the scratch rows in use
+        spare.append(len(forest.nodes) - max(forest.n_used[0], largest))
+
+    monkeypatch.setattr(loop, "_advance", watched)
+    for size in (3, 10):
+        options = {"population_size": size, "p_worst": 0.7, "h": 0, "n_generations": 1500}
+        evolve(*table(20), crossover=crossover, seed=0, **options)
+    assert len(spare) > 20 and min(spare) >= 0
 
 
 def test_memory_stays_near_the_cap_on_many_rows():
