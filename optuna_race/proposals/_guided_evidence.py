@@ -41,13 +41,22 @@ def gather(history: History, candidates: list[int]) -> list[Observations]:
     who = np.repeat(np.arange(len(candidates)), [len(own) for own in runs])
     slots = np.unique([slot for own in runs for slot, _ in own], return_inverse=True)[1]
     costs = np.array([cost for own in runs for _, cost in own])
+    whole = np.array(
+        [
+            (c, slot) not in history.capped
+            for c, own in zip(candidates, runs, strict=True)
+            for slot, _ in own
+        ]
+    )
 
     shrink = 1 / (np.bincount(slots) + 1 / _OFFSET_VARIANCE)
     incidence = sparse.csr_array((np.sqrt(shrink)[slots], (slots, who)))
     noise = inverse(np.diag(np.bincount(who)) - (incidence.T @ incidence).toarray())
     observations = []
     for column in costs.T:
-        scores = slot_scores(slots, column)
+        ranked, outlying = slot_scores(slots, column)
+        # A capped run is not known to be a disaster.
+        scores = ranked + outlying * whole
         centred = scores - (np.bincount(slots, scores) * shrink)[slots]
         totals = np.bincount(who, centred)
         effects = noise @ totals
@@ -56,11 +65,11 @@ def gather(history: History, candidates: list[int]) -> list[Observations]:
     return observations
 
 
-def slot_scores(slots: Indices, costs: Floats) -> Floats:
+def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
     """Normal scores of the ranks within each slot, which no instance's scale or offset changes.
 
-    A cost far beyond the others of its slot scores extra: users minimise a mean, and ranks alone
-    would not tell a disaster from a narrow last place.
+    Then an extra score for a cost far beyond the others of its slot: users minimise a mean, and
+    ranks alone would not tell a disaster from a narrow last place.
     """
     order = np.lexsort((costs, slots))
     slots, costs = slots[order], costs[order]
@@ -73,5 +82,5 @@ def slot_scores(slots: Indices, costs: Floats) -> Floats:
     with np.errstate(all="ignore"):
         usual = 2 * (costs[first + np.rint(0.7 * (size - 1)).astype(int)] - costs[first])
         excess = np.where((usual > 0) & (usual < np.inf), (costs - costs[first]) / usual, 1)
-    scores += _OUTLIER_WEIGHT * np.log(excess.clip(1, _MAX_OUTLIER))
-    return np.asarray(scores[np.argsort(order)])
+    back = np.argsort(order)
+    return scores[back], _OUTLIER_WEIGHT * np.log(excess.clip(1, _MAX_OUTLIER))[back]

@@ -16,13 +16,14 @@ class Capping:
 
     Args:
         statistic: How the elites' total times become the one to keep up with.
-        slack: A candidate may take this many times as long.
+        slack: A candidate may take this many times as long. By default 1, as in irace, and 3
+            under the variant ``guided``, which judges on far fewer slots.
         digits: Round bounds up to this many decimals, for targets that take whole seconds.
         min_time: The shortest time that the target can measure; added to every bound.
     """
 
     statistic: Literal["median", "mean", "best", "worst"] = "median"
-    slack: float = 1.0
+    slack: float | None = None
     digits: int | None = None
     min_time: float = 0.0
 
@@ -31,7 +32,7 @@ class Capping:
             raise ValueError(
                 f"`statistic` must be one of {list(_STATISTICS)}, but is {self.statistic!r}."
             )
-        if not self.slack >= 1:
+        if self.slack is not None and not self.slack >= 1:
             raise ValueError(f"`slack` must be at least 1, but is {self.slack!r}.")
         if not self.min_time >= 0:
             raise ValueError(f"`min_time` must not be negative, but is {self.min_time!r}.")
@@ -42,7 +43,7 @@ def allowance(capping: Capping, elite_times: NDArray[np.float64]) -> float:
     statistic = _STATISTICS[capping.statistic]
     total = float(statistic(elite_times.sum(axis=0)))  # type: ignore[operator]
     # A hair more, so that a candidate exactly as fast as the elites is not capped.
-    return capping.slack * total * (1 + 1e-9) + capping.min_time
+    return (capping.slack or 1) * total * (1 + 1e-9) + capping.min_time
 
 
 def bound(capping: Capping, allowed: float, used: float, n_slots: int, cutoff: float) -> float:

@@ -20,6 +20,8 @@ _MAX_CLOSING_SLOTS = 200
 _RUNS_FOR_WHOLE_SPACE = 15
 # A deterministic target with so few instances runs them all in every race.
 _FEW_INSTANCES = 4
+# On two slots a tighter cap would select for luck, and hide heavy tails.
+_SLACK = 3.0
 
 
 def guided_plan(outlook: Outlook, history: History, rng: np.random.Generator) -> RacePlan | None:
@@ -65,7 +67,9 @@ def _closing(outlook: Outlook, history: History) -> RacePlan | None:
     plan = _race(outlook, history, size, outlook.elites[: size // 2], length)
     # Finalists are close, so early tests would only drop one by chance, and hold up the workers.
     delay = max(0, min(length // 2, 10) - outlook.first_test) // outlook.each_test
-    return _to_the_end(outlook, plan, outlook.first_test + delay * outlook.each_test)
+    plan = _to_the_end(outlook, plan, outlook.first_test + delay * outlook.each_test)
+    # So would capping.
+    return dataclasses.replace(plan, slack=None)
 
 
 def _only_race(outlook: Outlook, history: History) -> RacePlan:
@@ -124,6 +128,7 @@ def _tie_break(outlook: Outlook, history: History) -> RacePlan | None:
         min_survivors=1,
         kind="final",
         closing=True,
+        slack=None,
     )
 
 
@@ -148,6 +153,7 @@ def _race(
         each_test=outlook.each_test,
         carried=carried,
         progress=outlook.spent / (total + 1),
+        slack=_SLACK,
     )
 
 

@@ -43,6 +43,8 @@ class RacePlan:
     """Only a ``"race"`` counts towards ``n_races`` and moves the proposal's model."""
     closing: bool = False
     """It is meant to pick the winner, so its new candidates are best guesses, not experiments."""
+    slack: float | None = 1.0
+    """Under capping, the variant's own slack; ``None`` gives every run the whole cutoff."""
 
     @property
     def first_unlisted(self) -> int:

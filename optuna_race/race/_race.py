@@ -1,5 +1,6 @@
 """One race: who is alive, which slots come next, and when it is over."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -50,7 +51,9 @@ class Race:
         self._history = history
         self._rule = rule
         self._slot_limit = slot_limit
-        self._capping = capping
+        self._capping = None
+        if capping is not None and plan.slack is not None:
+            self._capping = dataclasses.replace(capping, slack=capping.slack or plan.slack)
         self._carried = set(plan.carried)
         self._first_unlisted = plan.first_unlisted
         self._idle_tests = 0
