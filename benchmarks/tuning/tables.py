@@ -1,0 +1,80 @@
+"""The stored results as Markdown tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from benchmarks.tuning.results import Results
+from benchmarks.tuning.scenarios import DEVELOPMENT, HELD_OUT
+
+Entry = tuple[str, int]
+
+_PEERS = ("r-irace", "tpe", "random")
+# Ours, and the peers whose best it is set against.
+_CLAIMS: list[tuple[Entry, list[Entry]]] = [
+    (("guided", 1000), [("r-irace", 3000)]),
+    (("guided", 300), [("r-irace", 1000)]),
+    (("guided", 1000), [(peer, 1000) for peer in _PEERS]),
+    (("guided", 300), [(peer, 300) for peer in _PEERS]),
+    (("streaming", 1000), [("tpe", 1000)]),
+    (("irace", 1000), [("r-irace", 1000)]),
+]
+
+
+def report(results: Results, by_runs: Sequence[str], by_time: Sequence[str]) -> str:
+    timed = sorted({name for name, tuner, _ in results if tuner in by_time})
+    return "\n\n".join(
+        [
+            _costs(results, by_runs, DEVELOPMENT, "runs"),
+            _costs(results, by_runs, HELD_OUT, "runs"),
+            _gains(results, DEVELOPMENT + HELD_OUT),
+            _costs(results, by_time, timed, "cutoffs"),
+        ]
+    )
+
+
+def _estimate(results: Results, name: str, entry: Entry) -> tuple[float, float] | None:
+    """The mean and its standard error."""
+    costs = list(results[name, *entry].values())
+    if len(costs) < 2:
+        return None
+    return float(np.mean(costs)), float(np.std(costs, ddof=1)) / math.sqrt(len(costs))
+
+
+def _costs(results: Results, tuners: Sequence[str], names: Sequence[str], unit: str) -> str:
+    entries = {key[1:] for key in results if key[0] in names and key[1] in tuners}
+    rows = [["tuner", unit, *names]]
+    for entry in sorted(entries, key=lambda entry: (entry[1], tuners.index(entry[0]))):
+        cells = [_shown(_estimate(results, name, entry)) for name in names]
+        rows.append([entry[0], f"{entry[1]:,}", *cells])
+    return _markdown(rows)
+
+
+def _shown(estimate: tuple[float, float] | None) -> str:
+    if estimate is None:
+        return ""
+    mean, error = estimate
+    digits = max(0, 1 - math.floor(math.log10(error or 1)))
+    return f"{mean:.{digits}f} ± {error:.{digits}f}"
+
+
+def _gains(results: Results, names: Sequence[str]) -> str:
+    """How far ours is ahead, in standard errors of the difference."""
+    rows = [["ours", "against", *names]]
+    for entry, rivals in _CLAIMS:
+        rival = rivals[0][0] if len(rivals) == 1 else "the best peer"
+        rows.append([f"{entry[0]}, {entry[1]:,}", f"{rival}, {rivals[0][1]:,}"])
+        for name in names:
+            own = _estimate(results, name, entry)
+            best = min(filter(None, (_estimate(results, name, r) for r in rivals)), default=None)
+            gain = (best[0] - own[0]) / math.hypot(best[1], own[1]) if own and best else None
+            rows[-1].append("" if gain is None else f"{gain:+.1f}")
+    return _markdown(rows)
+
+
+def _markdown(rows: list[list[str]]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
