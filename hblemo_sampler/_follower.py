@@ -12,13 +12,15 @@ from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._space import Space
 
 N_REMEMBERED_SOLVES = 128
+SHORT_FLOATS = (np.float16, np.float32)
 
 
 class CheckedFollower:
     """The user's follower as the algorithm sees it: on the unit box, checked and counted."""
 
-    def __init__(self, problem: BilevelProblem) -> None:
+    def __init__(self, problem: BilevelProblem, *, is_differenced: bool = False) -> None:
         self._problem = problem
+        self._is_differenced = is_differenced
         self.upper, self.lower = Space(problem.upper), Space(problem.lower)
         self.n_variables = len(problem.lower)
         self.n_evaluations = 0
@@ -51,7 +53,13 @@ class CheckedFollower:
 
     def _call(self, name: str, y: dict[str, Any], x: Array) -> Array:
         # Copies both ways: a function may write into its arguments, or reuse its result.
-        values = _as_array(name, getattr(self._problem, name)(dict(y), x.copy()))
+        result = getattr(self._problem, name)(dict(y), x.copy())
+        if self._is_differenced and getattr(result, "dtype", None) in SHORT_FLOATS:
+            raise ValueError(
+                f"`{name}` returned {result.dtype}, which is too coarse for local search's finite "
+                "differences. Compute in float64, or pass local_search=False."
+            )
+        values = _as_array(name, result)
         shape = values.shape
         if values.ndim == 1:
             values = values[:, None]

@@ -42,14 +42,21 @@ def read_problem(study: Study) -> dict[str, Any] | None:
 def register_problem(study: Study, problem: BilevelProblem) -> None:
     """Store the variables, or check them: stored points mean nothing in other ranges."""
     levels = {"upper": problem.upper, "lower": problem.lower}
+    has_solver = problem.solver is not None
     stored = read_problem(study)
     if stored is None:
         record = {
             level: [[name, json.loads(distribution_to_json(d))] for name, d in variables.items()]
             for level, variables in levels.items()
         }
-        _private.set_study_attr(study, PROBLEM_KEY, {"version": VERSION, **record})
+        header = {"version": VERSION, "solver": has_solver}
+        _private.set_study_attr(study, PROBLEM_KEY, {**header, **record})
         return
+    if stored["solver"] != has_solver:
+        raise ValueError(
+            f"Study {study.study_name!r} was started {'without' if has_solver else 'with'} a "
+            "`solver`, and the two kinds of reply cannot be mixed. Start a new study."
+        )
     for level, variables in levels.items():
         before = [(name, json_to_distribution(json.dumps(d))) for name, d in stored[level]]
         if before != list(variables.items()):

@@ -24,7 +24,7 @@ class Search:
     """An engine kept in step with one study. It is a cache: a new one rebuilds from the trials."""
 
     def __init__(self, problem: BilevelProblem, variant: str, options: Options) -> None:
-        self.follower = CheckedFollower(problem)
+        self.follower = CheckedFollower(problem, is_differenced=options.local_search)
         self.engine: Engine = VARIANTS[variant](self.follower.upper.box, self.follower, options)
         self._n_read = 0
         self._unfinished: list[int] = []

@@ -18,7 +18,8 @@ from hblemo_sampler._algorithm.stopping import HypervolumeRule
 UPPER_TOLERANCE = 1e-4
 LOWER_TOLERANCE = 0.1
 MIN_SUBPOPULATION = 4
-#: How many subpopulations in a row may offer nothing new before the leader gets one all the same.
+#: After this many subpopulations in a row with nothing new, as many are made at random `y`.
+#: If those fail too, the leader gets a repeated or uncertified reply.
 MAX_REJECTIONS = 10
 
 #: A piece of the follower's work, usually one subpopulation. It is done when its replies are due.
@@ -67,13 +68,11 @@ class Engine(ABC):
         """
         rng = self._rng(number)
         rejected: list[Reply] = []
-        while not self._replies and len(rejected) < MAX_REJECTIONS:
-            while not self._tasks:
-                if catch_up is not None:
-                    catch_up()
-                self._absorb()
-                self._tasks.extend(self._plan(rng))
-            replies = self._tasks.popleft()(rng)
+        while not self._replies and len(rejected) < 2 * MAX_REJECTIONS:
+            if len(rejected) < MAX_REJECTIONS:
+                replies = self._next_task(rng, catch_up)(rng)
+            else:
+                replies = self._answer(self.upper.snap(rng.random(self.upper.size)), rng)
             self._replies.extend(filter(self._claim, replies))
             rejected += replies[:1]
         if self._replies:
@@ -111,6 +110,14 @@ class Engine(ABC):
 
     def _rng(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.options.seed, number])
+
+    def _next_task(self, rng: np.random.Generator, catch_up: Callable[[], None] | None) -> Task:
+        while not self._tasks:
+            if catch_up is not None:
+                catch_up()
+            self._absorb()
+            self._tasks.extend(self._plan(rng))
+        return self._tasks.popleft()
 
     def _claim(self, reply: Reply) -> bool:
         fingerprint = reply.fingerprint()

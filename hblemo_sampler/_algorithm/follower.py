@@ -49,7 +49,7 @@ class Subpopulation(NamedTuple):
         return self.take(best_first(self.f, self.violation)[:size])
 
     def is_nondominated(self) -> Mask:
-        return (ranks(self.f, self.violation) == 0) & (self.violation <= 0)
+        return np.asarray((ranks(self.f, self.violation) == 0) & (self.violation <= 0))
 
     def scale(self) -> Array:
         """The denominators of eq. 19."""

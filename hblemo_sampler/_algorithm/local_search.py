@@ -110,7 +110,7 @@ def _is_stationary(stencil: Stencil) -> bool:
     changes /= np.abs(changes).max(axis=(0, 1))
     has_room = _has_room(centre.x)
     slack = (changes - changes[::-1] + np.abs(changes.sum(axis=0))) / 2
-    rows = np.where(has_room.all(axis=0)[:, None], slack, changes)[has_room]
+    rows = np.where(has_room.T.all(axis=1, keepdims=True), slack, changes)[has_room]
     # Find multipliers >= 0 with rows @ multipliers >= 0, those of the objectives summing to 1.
     n_rows, n_multipliers = rows.shape
     system = np.zeros((n_rows + 1, n_multipliers + n_rows))
@@ -220,7 +220,7 @@ class _Epigraph:
 
 def _derivatives(x: Array, changes: Array) -> tuple[Array, Array]:
     """Slopes and absolute second derivatives, roughly, as variables by functions."""
-    is_inside = _has_room(x).all(axis=0)[:, None]
+    is_inside = _has_room(x).T.all(axis=1, keepdims=True)
     slopes = (changes[0] - changes[1]) / (STEP * (1 + is_inside))
     return slopes, is_inside * np.abs(changes[0] + changes[1]) / STEP**2
 

@@ -59,6 +59,10 @@ class PublishedEngine(Engine):
         self._phase += 1
         return phase(rng)
 
+    def _is_worth_a_trial(self, reply: Reply) -> bool:
+        # Refinement hands back members that the leader has already had with a certificate.
+        return reply._replace(certified=True).fingerprint() not in self._seen
+
     def _merge(self, new: Members) -> None:
         merged = self.population.join(new)
         in_archive = {y.tobytes() for y in self.archive.y}
@@ -153,7 +157,6 @@ class PublishedEngine(Engine):
         return [
             Reply(y, member, f, float(violation), bool(mark), len(x))
             for member, f, violation, mark in zip(*members, certified, strict=True)
-            if not (elite == member).all(axis=1).any() or len(elite) >= len(x)
         ]
 
     def _answer(self, y: Array, rng: np.random.Generator) -> list[Reply]:

@@ -23,7 +23,7 @@ def ranks(values: Array, violation: Array) -> Indices:
 def _pareto_ranks(values: Array) -> Indices:
     if values.size == 0:
         return np.zeros(len(values), dtype=np.intp)
-    return moocore.pareto_rank(values).astype(np.intp)
+    return np.asarray(moocore.pareto_rank(values), dtype=np.intp)
 
 
 def crowding(values: Array, rank: Indices) -> Array:
