@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 from optuna import Study
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from hblemo_sampler import _records
@@ -50,8 +51,10 @@ def plot_archive(
     axes: list[dict[str, Any]] = [{"title": {"text": names[column]}} for column in columns]
     if len(columns) == 1:
         axes.insert(0, {"title": {"text": "trial"}})
-        for (value,) in truth[:1] if truth is not None else ():
-            figure.add_hline(value, line={"color": INK}, name="optimum", showlegend=True)
+        if truth is not None and truth.size:
+            maximised = study.directions[columns[0]] == StudyDirection.MAXIMIZE
+            best = truth.max() if maximised else truth.min()
+            figure.add_hline(best, line={"color": INK}, name="optimum", showlegend=True)
     else:
         if truth is not None:
             # Points, since a line would bridge the gaps of a front in pieces.

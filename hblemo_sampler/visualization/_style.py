@@ -21,8 +21,8 @@ def label(text: Any) -> str:
 def finish(figure: Figure, title: str, note: str, height: int) -> Figure:
     axes = {"gridcolor": "#EBEBEB", "zeroline": False, "automargin": True, "exponentformat": "e"}
     font = {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": INK}
+    figure.layout.template = {"layout": {"font": font, "xaxis": axes, "yaxis": axes}}
     return figure.update_layout(
-        template={"layout": {"font": font, "xaxis": axes, "yaxis": axes}},
         title={"text": title, "subtitle": {"text": note}, "x": 0.015},
         legend={"orientation": "h", "x": 0, "y": 0.005, "yref": "container"},
         margin={"t": 110, "b": 90, "l": 70, "r": 40},

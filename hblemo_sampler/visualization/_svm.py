@@ -51,7 +51,7 @@ def plot_svm_front(study: Study) -> Figure:
     figure.update_layout(
         showlegend=False, coloraxis={"colorscale": "Viridis", "colorbar": colorbar}
     )
-    note = f"The archive has {len(trials):,}. Lower is better on every axis."
+    note = "A point is an SVM of the archive. Lower is better on every axis."
     return finish(figure, "The front of SVMs", note, 430)
 
 
@@ -78,7 +78,9 @@ def plot_decision_boundaries(
             f"`features` must be the indices of two of the {data.X.shape[1]} column(s) of X, but "
             f"is {features!r}."
         )
-    trials = sorted(archive(study, max_size=max_size), key=lambda trial: trial.values)
+    # Equal values nearly always mean equal pictures.
+    distinct = {tuple(trial.values): trial for trial in archive(study, max_size=max_size)}
+    trials = [distinct[values] for values in sorted(distinct)]
     if not trials:
         return blank("Decision boundaries")
     n_rows, n_columns = math.ceil(len(trials) / _COLUMNS), min(_COLUMNS, len(trials))

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Self
 
@@ -100,6 +100,16 @@ class DashboardFeed:
 
     def _write(self, view: View) -> None:
         store = Store(self._study)
+        for name, text in _figures(view):
+            if text != view.attrs.get(_KEY.format(name)):
+                store.set_study_attr(_KEY.format(name), text)
+                self._written += len(text)
+
+
+def _figures(view: View) -> Iterator[tuple[str, str]]:
+    """Names and JSON. The dashboard's cards have a fixed height, with room for one panel."""
+    for objective in range(len(view.signs)):
+        view.objectives = [objective]
         for name, draw in _FIGURES.items():
             try:
                 text = _text(draw(view))
@@ -107,10 +117,9 @@ class DashboardFeed:
                 continue
             if len(text) > _MAX_FIGURE_BYTES:
                 text = _text(blank(f"The figure of the {name} is too large to keep in the study."))
-            if text != view.attrs.get(_KEY.format(name)):
-                store.set_study_attr(_KEY.format(name), text)
-                self._written += len(text)
+            yield f"{name}-{objective}" if objective else name, text
 
 
 def _text(sheet: Sheet) -> str:
+    del sheet.layout["height"]
     return json.dumps(sheet.json(), separators=(",", ":"), allow_nan=False)

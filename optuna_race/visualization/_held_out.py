@@ -60,14 +60,15 @@ def draw_validation(view: View) -> Sheet:
         note += f" The intervals hold together with {100 * summary['confidence']:g}% confidence."
     sheet = _sheet("Validation", note, view, len(entries))
     rows = named_ticks([f"trial {entry['trial']}" for entry in entries], downwards=True)
-    for objective, name in enumerate(map(label, view.cost_names)):
+    for index, objective in enumerate(view.objectives):
+        name = label(view.cost_names[objective])
         if compared:
             baseline = shown(float(summary["entries"][-1]["value"][objective]))
             axis = titled(f"gain in {name} over the baseline's {baseline} (right is better)")
-            panel = sheet.panel(objective, axis | {"rangemode": "tozero"}, rows)
+            panel = sheet.panel(index, axis | {"rangemode": "tozero"}, rows)
             _draw_gains(panel, *(column(entries, k, objective) for k in ("gain", "low", "high")))
         else:
-            panel = sheet.panel(objective, titled(f"{name} ({view.better(objective)})"), rows)
+            panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
             x, y = numbers(column(entries, "value", objective)), list(range(len(entries)))
             panel.points(x=x, y=y, marker={"color": BLUE, "size": 11}, hoverinfo="x")
     return sheet
@@ -101,8 +102,9 @@ def draw_ablation(view: View) -> Sheet:
     note = f"From the baseline to trial {summary['trial']}, each step making the best one change."
     sheet = _sheet("Ablation", note, view, len(steps))
     rows = named_ticks(["baseline", *(_change(*pair) for pair in pairwise(steps))], downwards=True)
-    for objective, name in enumerate(map(label, view.cost_names)):
-        panel = sheet.panel(objective, titled(f"{name} ({view.better(objective)})"), rows)
+    for index, objective in enumerate(view.objectives):
+        name = label(view.cost_names[objective])
+        panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
         panel.line(
             mode="lines+markers",
             x=numbers(column(steps, "value", objective)),
@@ -123,4 +125,4 @@ def _change(before: Json, after: Json) -> str:
 
 
 def _sheet(title: str, note: str, view: View, n_rows: int) -> Sheet:
-    return Sheet(title, note, n_panels=len(view.signs), panel_height=max(100, 30 * n_rows))
+    return Sheet(title, note, n_panels=len(view.objectives), panel_height=max(100, 30 * n_rows))

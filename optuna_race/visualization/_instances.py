@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial
 from optuna_race._format import candidate_of
 from optuna_race._target import Run
 from optuna_race.race._ranks import Floats
-from optuna_race.visualization._series import MAX_LINES, lines_of
+from optuna_race.visualization._series import drawn_elites, lines_of, note_on_lines
 from optuna_race.visualization._sheet import NothingToShow, Sheet, label, named_ticks, titled
 from optuna_race.visualization._view import Studies, View, plot, views_of
 
@@ -69,9 +69,9 @@ def draw_instances(
     title = label(metric or views[0][1].cost_names[0])
     height = 320 if len(views) == 1 else 190
     note = f"A line is an elite of some race, and a point the median of its runs.{note}"
+    note += note_on_lines(views)
     sheet = Sheet(f"{title} by instance", note, n_panels=len(views), panel_height=height, gap=40)
-    sheet.layout["legend"] |= {"x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
-    sheet.layout["legend"]["yref"] = "paper"
+    sheet.legend_on_top()
     for index, ((name, view), table) in enumerate(zip(views, tables, strict=True)):
         x_axis = named_ticks([label(name, 20) for name in names])
         x_axis["showticklabels"] = index == len(views) - 1
@@ -102,7 +102,7 @@ def _reader(view: View, metric: str | None) -> Callable[[Run], float]:
 
 def _medians(view: View, metric: str | None) -> Medians:
     read, table = _reader(view, metric), {}
-    for candidate in map(candidate_of, view.past_elites[:MAX_LINES]):
+    for candidate in map(candidate_of, drawn_elites(view)):
         values: dict[str, list[float]] = {}
         for run in view.runs_of.get(candidate, {}).values():
             if math.isfinite(value := read(run)):

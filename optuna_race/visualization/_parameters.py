@@ -9,7 +9,7 @@ from scipy import stats
 
 from optuna_race.race._ranks import Floats
 from optuna_race.visualization._scales import Scale, scales_of, text_of
-from optuna_race.visualization._series import MAX_LINES, lines_of
+from optuna_race.visualization._series import MAX_LINES, lines_of, note_on_lines
 from optuna_race.visualization._sheet import (
     INK,
     Json,
@@ -19,6 +19,7 @@ from optuna_race.visualization._sheet import (
     named_ticks,
     numbers,
     pen,
+    spread,
     titled,
 )
 from optuna_race.visualization._view import Studies, View, plot, views_of
@@ -111,12 +112,13 @@ def _draw_bars(
     panel: Panel, scale: Scale, values: list[Any], series: int, legend: str | None
 ) -> None:
     counts = Counter(map(text_of, values))
+    pattern = {"shape": _PATTERNS[series % len(_PATTERNS)], "fillmode": "overlay"}
     panel.add(
         "bar",
         legend,
         x=list(range(len(scale.choices))),
         y=[counts[choice] / len(values) for choice in scale.choices],
-        marker={"color": pen(series)["color"], "pattern": {"shape": _PATTERNS[series % 5]}},
+        marker={"color": pen(series)["color"], "pattern": pattern},
         hoverinfo="y",
     )
 
@@ -129,7 +131,7 @@ def _draw_curve(
     line = pen(series)
     panel.line(legend, x=numbers(scale.values(grid)), y=numbers(heights), line=line, hoverinfo="x")
     rug = {"symbol": "line-ns", "size": 7, "line": {"color": line["color"], "width": 1}}
-    x = numbers(values[:MAX_LINES])
+    x = numbers(spread(values, MAX_LINES))
     panel.points(legend, x=x, y=[0] * len(x), marker=rug, hoverinfo="x", cliponaxis=False)
 
 
@@ -149,15 +151,15 @@ def draw_radar(
     params: Sequence[str] | None = None,
 ) -> Sheet:
     scales, cut = scales_of([view for _, view in views], params, reference or {}, _MAX_SPOKES)
-    note = "The elites of all races. A spoke runs over its parameter's range, from the inner circle"
+    note = "The elites of all races. A spoke runs over its parameter's range, from the inside out."
     sheet = Sheet(
         "The elites' settings",
-        f"{note} outwards; a gap is a parameter that is not set.{cut}",
+        note + cut + note_on_lines(views),
         n_panels=len(views),
         n_columns=3,
-        panel_height=380 if len(views) == 1 else 260,
+        panel_height={1: 380, 2: 280}.get(len(views), 200),
         gap=150,
-        gutter=0.16,
+        gutter=0.14,
     )
     sheet.layout["margin"] |= {"t": sheet.layout["margin"]["t"] + 45, "l": 90, "r": 90}
     sheet.layout["height"] += 45

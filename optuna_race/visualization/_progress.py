@@ -16,6 +16,7 @@ from optuna_race.visualization._sheet import (
     Sheet,
     label,
     numbers,
+    spread,
     titled,
 )
 from optuna_race.visualization._view import View, plot
@@ -48,7 +49,7 @@ def plot_progress(study: Study) -> "Figure":
 
 def draw_progress(view: View) -> Sheet:
     find = _lock_step_leads if view.lock_step else _streaming_leads
-    series = [_thinned(find(view, objective)) for objective in range(len(view.signs))]
+    series = [spread(find(view, objective), _MAX_POINTS) for objective in view.objectives]
     if not all(series):
         raise NothingToShow("The study has no leader yet.")
     note = "The best value so far."
@@ -56,12 +57,12 @@ def draw_progress(view: View) -> Sheet:
         note = "The mean of the leader's successful runs. A marker is a change of leader."
     sheet = Sheet("The leader's progress", note, n_panels=len(series), panel_height=280)
     total = max(len(view.runs), *(leads[-1].spent for leads in series))
-    for objective, leads in enumerate(series):
+    for index, (objective, leads) in enumerate(zip(view.objectives, series, strict=True)):
         spent, trials, measured, corrected = map(list, zip(*leads, strict=True))
         narrow = min(measured + corrected) > max(measured + corrected) / _LOG_ABOVE_RATIO
         y_axis = titled(f"{label(view.cost_names[objective])} ({view.better(objective)})")
         y_axis["type"] = "linear" if narrow or min(measured + corrected) <= 0 else "log"
-        panel = sheet.panel(objective, titled("runs spent", range=[0, 1.02 * total]), y_axis)
+        panel = sheet.panel(index, titled("runs spent", range=[0, 1.02 * total]), y_axis)
         hover = {"customdata": trials, "hovertemplate": "trial %{customdata}: %{y}<extra></extra>"}
         differs = not np.allclose(measured, corrected, atol=0)
         if differs:
@@ -77,11 +78,6 @@ def draw_progress(view: View) -> Sheet:
             **hover | {"customdata": [*trials, trials[-1]]},
         )
     return sheet
-
-
-def _thinned(leads: list[Lead]) -> list[Lead]:
-    kept = np.linspace(0, len(leads) - 1, min(len(leads), _MAX_POINTS)).round().astype(int)
-    return [leads[index] for index in kept]
 
 
 def _streaming_leads(view: View, objective: int) -> list[Lead]:

@@ -7,11 +7,13 @@ import numpy as np
 from optuna import Study
 from scipy import stats
 
+from optuna_race._costs import raced_costs
 from optuna_race._results import RaceSummary
+from optuna_race.race._ranks import Floats
 from optuna_race.visualization._sheet import (
-    GREY,
     INK,
     RED,
+    Json,
     NothingToShow,
     Panel,
     Sheet,
@@ -19,6 +21,7 @@ from optuna_race.visualization._sheet import (
     label,
     named_ticks,
     numbers,
+    spread,
     titled,
 )
 from optuna_race.visualization._view import NO_RUNS, Lane, View, plot
@@ -27,8 +30,8 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _MAX_LABELS = 60
-_MAX_RACE_TICKS = 30
-_BLUES = [[0, "#08306B"], [0.5, "#4292C6"], [1, "#C6DBEF"]]
+_MAX_RACE_TICKS = 20
+_BLUES = [[0, "#C6DBEF"], [0.5, "#4292C6"], [1, "#08306B"]]
 _HOVER = "trial %{customdata[0]}<br>slot %{customdata[1]}<br>cost %{customdata[2]}<extra></extra>"
 
 
@@ -37,7 +40,7 @@ class Room(NamedTuple):
 
     rows: int = 250
     columns: int = 300
-    races: int = 60
+    races: int = 30
     hover: bool = True
 
 
@@ -47,6 +50,8 @@ class Board(NamedTuple):
     race: RaceSummary
     lanes: list[Lane]
     slots: list[int]
+    scores: Floats
+    """Lanes x slots x objectives: from 0 for the worst on a slot to 100 for the best."""
     left: int
 
 
@@ -70,21 +75,22 @@ def draw_race(view: View, number: int | None = None, room: Room | None = None) -
     sheet, x_axis, y_axis = (
         _one_race(view, boards[0], room) if len(races) == 1 else _side_by_side(view, boards, room)
     )
-    for objective in range(len(view.signs)):
-        panel = sheet.panel(objective, x_axis, y_axis, view.heading(objective))
+    for index, objective in enumerate(view.objectives):
+        panel = sheet.panel(index, x_axis, y_axis, view.heading(objective))
         for board in boards:
-            _draw_cells(panel, view, board, objective, room, spaced=len(races) == 1)
-        _draw_marks(panel, boards, room, size=9 if len(races) == 1 else 6)
+            _draw_cells(panel, board, objective, room, spaced=len(races) == 1)
+        _draw_marks(panel, boards, room, size=9 if len(races) == 1 else 5)
         if len(races) == 1 and len(boards[0].lanes) <= _MAX_LABELS:
             _write_outcomes(panel, boards[0], room)
+    sheet.legend_on_top()
     sheet.layout["coloraxis"] = {
         "colorscale": _BLUES,
         "cmin": 0,
         "cmax": 100,
         "colorbar": {
-            "title": {"text": "rank on<br>the slot<br> "},
+            "title": {"text": "rank on the slot", "side": "right", "font": {"size": 13}},
             "tickvals": [0, 100],
-            "ticktext": ["best", "worst"],
+            "ticktext": ["worst", "best"],
             "thickness": 12,
             "lenmode": "pixels",
             "len": 200,
@@ -98,19 +104,33 @@ def _boards(view: View, races: list[RaceSummary], room: Room) -> list[Board]:
     """As many races as fit, evenly spread from the first to the last."""
     chosen = races
     for n in range(min(len(races), room.races), 1, -1):
-        chosen = [races[i] for i in np.linspace(0, len(races) - 1, n).round().astype(int)]
+        chosen = spread(races, n)
         if sum(len(race.slots) + 2 for race in chosen) <= room.columns:
             break
     widest = room.columns // min(2, len(chosen))
     boards, left = [], 0
     for race in chosen:
-        boards.append(Board(race, view.lanes(race), race.slots[:widest], left))
+        boards.append(_board(view, race, race.slots[:widest], left))
         left += len(boards[-1].slots) + 2
     return boards
 
 
-def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Any, Any]:
-    race, lanes, slots, _ = board
+def _board(view: View, race: RaceSummary, slots: list[int], left: int) -> Board:
+    lanes, absent = view.lanes(race), (math.nan,) * len(view.signs)
+    grid = [[lane.runs.get(slot) for slot in slots] for lane in lanes]
+    costs = np.array([[raced_costs(r, view.signs) if r else absent for r in row] for row in grid])
+    behind = stats.rankdata(costs, axis=0, nan_policy="omit") - 1
+    scores = 100 - 100 * behind / np.maximum(1, (~np.isnan(costs)).sum(axis=0) - 1)
+    totals = np.nansum(scores, axis=(1, 2))
+    order = sorted(
+        range(len(lanes)),
+        key=lambda i: (-math.inf, i) if lanes[i].elite else (-len(lanes[i].runs), -totals[i]),
+    )
+    return Board(race, [lanes[i] for i in order], slots, scores[order], left)
+
+
+def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
+    race, lanes, slots = board.race, board.lanes, board.slots
     n_elites = sum(lane.elite for lane in lanes)
     end = f"left {counted(n_elites, 'elite')}" if n_elites else "so far"
     note = f"{counted(len(lanes), 'candidate')} on {counted(len(race.slots), 'slot')} {end}."
@@ -129,20 +149,18 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Any, Any]:
     sheet = Sheet(
         f"Race {race.number}" + ("" if race.kind == "race" else f" ({race.kind})"),
         note + _cuts([board], room),
-        n_panels=len(view.signs),
+        n_panels=len(view.objectives),
         panel_height=height,
         gap=130,
     )
-    sheet.layout["legend"] = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1}
-    sheet.layout["legend"]["yanchor"] = "bottom"
     return sheet, x_axis, y_axis
 
 
-def _side_by_side(view: View, boards: list[Board], room: Room) -> tuple[Sheet, Any, Any]:
+def _side_by_side(view: View, boards: list[Board], room: Room) -> tuple[Sheet, Json, Json]:
     note = "A row is a candidate and a column is a slot. A row ends where its candidate left."
     if len(boards) < len(view.races):
         note += f" {len(boards)} of the {len(view.races):,} races are shown."
-    sheet = Sheet("The races", note + _cuts(boards, room), n_panels=len(view.signs))
+    sheet = Sheet("The races", note + _cuts(boards, room), n_panels=len(view.objectives))
     ticked = boards[::-1][:: math.ceil(len(boards) / _MAX_RACE_TICKS)][::-1]
     x_axis = titled(
         "race",
@@ -154,9 +172,12 @@ def _side_by_side(view: View, boards: list[Board], room: Room) -> tuple[Sheet, A
     return sheet, x_axis, _rows_axis(min(room.rows, max(len(board.lanes) for board in boards)))
 
 
-def _rows_axis(n_rows: int) -> Any:
+def _rows_axis(n_rows: int) -> Json:
     margin = max(0.5, n_rows / 100)
-    return titled("candidates, by how long they stayed", range=[n_rows - 0.5, -margin])
+    step = next(s for s in (1, 2, 5, 10, 20, 50) if n_rows <= 8 * s or s == 50)
+    places = sorted({1, *range(step, n_rows + 1, step)})
+    ticks = {"tickvals": [place - 1 for place in places], "ticktext": list(map(str, places))}
+    return titled("candidates, by how long they stayed", range=[n_rows - 0.5, -margin], **ticks)
 
 
 def _cuts(boards: list[Board], room: Room) -> str:
@@ -168,26 +189,21 @@ def _cuts(boards: list[Board], room: Room) -> str:
     return note
 
 
-def _draw_cells(
-    panel: Panel, view: View, board: Board, objective: int, room: Room, *, spaced: bool
-) -> None:
-    grid = [[lane.runs.get(slot) for slot in board.slots] for lane in board.lanes]
-    costs = np.array(
-        [[view.raced_cost(run, objective) if run else np.nan for run in row] for row in grid]
-    )
-    below = stats.rankdata(costs, axis=0, nan_policy="omit") - 1
-    places = 100 * below / np.maximum(1, (~np.isnan(costs)).sum(axis=0) - 1)
+def _draw_cells(panel: Panel, board: Board, objective: int, room: Room, *, spaced: bool) -> None:
+    lanes, scores = board.lanes[: room.rows], board.scores[: room.rows, :, objective]
     trace: dict[str, Any] = {"hoverinfo": "skip"}
     if room.hover:
-        details = [
-            [[lane.trial, r.slot, *numbers([r.costs[objective]], 4)] if r else [] for r in row]
-            for lane, row in zip(board.lanes[: room.rows], grid, strict=False)
-        ]
+        details = [[_details(lane, slot, objective) for slot in board.slots] for lane in lanes]
         trace = {"customdata": details, "hovertemplate": _HOVER, "hoverongaps": False}
-    if spaced and max(costs.shape) <= _MAX_LABELS:
+    if spaced and max(scores.shape) <= _MAX_LABELS:
         trace |= {"xgap": 1, "ygap": 1}
-    z = [[None if math.isnan(p) else round(p) for p in row] for row in places[: room.rows].tolist()]
+    z = [[None if math.isnan(p) else round(p) for p in row] for row in scores.tolist()]
     panel.add("heatmap", z=z, x0=board.left, dx=1, coloraxis="coloraxis", **trace)
+
+
+def _details(lane: Lane, slot: int, objective: int) -> list[float | None]:
+    run = lane.runs.get(slot)
+    return [lane.trial, slot, *numbers([run.costs[objective]], 4)] if run else []
 
 
 def _draw_marks(panel: Panel, boards: list[Board], room: Room, size: int) -> None:
@@ -201,7 +217,7 @@ def _draw_marks(panel: Panel, boards: list[Board], room: Room, size: int) -> Non
     elites = [
         (b.left + len(b.slots), y, f"trial {lane.trial}") for b, y, lane in rows if lane.elite
     ]
-    cross = {"symbol": "x-thin", "size": size - 2, "line": {"color": RED, "width": 1.5}}
+    cross = {"symbol": "x-thin", "size": size - 1, "line": {"color": RED, "width": size / 5}}
     star = {"symbol": "star", "size": size + 1, "color": INK}
     for name, marks, marker in (("elite", elites, star), ("run did not succeed", failed, cross)):
         if marks:
@@ -222,7 +238,7 @@ def _write_outcomes(panel: Panel, board: Board, room: Room) -> None:
         y=[y for y, _ in rows],
         text=[f"  {label(lane.outcome)}" for _, lane in rows],
         textposition="middle right",
-        textfont={"size": 11, "color": GREY},
+        textfont={"size": 11, "color": "#666666"},
         cliponaxis=False,
         hoverinfo="skip",
     )

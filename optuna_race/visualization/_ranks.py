@@ -64,17 +64,18 @@ def draw_ranks(view: View, number: int | None = None, confidence: float | None =
     sheet = Sheet(
         "Mean ranks" + (f" in race {number}" if number else " of the leader and its rivals"),
         note,
-        n_panels=len(view.signs),
+        n_panels=len(view.objectives),
         panel_height=max(120, 24 * len(contest.trials)),
         gap=100,
     )
-    for objective, result in enumerate(contest.results):
+    for index, objective in enumerate(view.objectives):
+        result = contest.results[objective]
         order = np.argsort(result.mean_ranks, kind="stable")
         rows = named_ticks([f"trial {contest.trials[i]}" for i in order], downwards=True)
         columns = titled("mean rank (1 is best)", range=[0.8, len(order) + 0.2])
         heading = view.heading(objective)
         heading += f": {_verdict(result, contest.confidence)}" if heading else ""
-        _draw_result(sheet.panel(objective, columns, rows, heading), result, order)
+        _draw_result(sheet.panel(index, columns, rows, heading), result, order)
     return sheet
 
 
@@ -124,9 +125,9 @@ def _verdict(result: FriedmanResult, confidence: float) -> str:
     test = "Signed-rank" if len(result.survivors) == 2 else "Friedman"
     found = f"{test} test: p = {result.pvalue:.2g}"
     if math.isinf(result.critical_difference):
-        return f"{found}, no difference at {100 * confidence:g}%"
+        return f"{found}, not significant at {100 * confidence:g}%"
     if len(result.survivors) == 2:
-        return f"{found}, a difference at {100 * confidence:g}%"
+        return f"{found}, significant at {100 * confidence:g}%"
     return f"{found}, critical difference {result.critical_difference:.2f} at {100 * confidence:g}%"
 
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from optuna.trial import FrozenTrial
 
-from optuna_race.visualization._sheet import INK, RED, Json, numbers
+from optuna_race.visualization._sheet import INK, RED, Json, numbers, spread
 from optuna_race.visualization._view import View
 
-MAX_LINES = 300
-_ELITE = "#56B4E9"
+MAX_LINES = 500
 
 
 class Lines(NamedTuple):
@@ -22,17 +21,34 @@ class Lines(NamedTuple):
     style: Json
 
 
+def _n_winners(view: View) -> int:
+    """With several objectives, all the final elites are winners."""
+    return min(len(view.elites), 1 if len(view.signs) == 1 else MAX_LINES)
+
+
+def drawn_elites(view: View) -> list[FrozenTrial]:
+    n = _n_winners(view)
+    return view.past_elites[:n] + spread(view.past_elites[n:], MAX_LINES - n)
+
+
+def note_on_lines(views: list[tuple[str, View]]) -> str:
+    cut = any(len(view.past_elites) > MAX_LINES for _, view in views)
+    return f" At most {MAX_LINES} of a study's elites are drawn." if cut else ""
+
+
 def lines_of(
     view: View,
     values_of: Callable[[FrozenTrial], Sequence[float]],
     reference: Sequence[float] | None,
 ) -> list[Lines]:
-    """In the order of drawing. With several objectives, all the final elites are winners."""
-    n_winners = min(1, len(view.elites)) if len(view.signs) == 1 else len(view.elites)
-    rows = [(f"trial {t.number}", values_of(t)) for t in view.past_elites[:MAX_LINES]]
+    """In the order of drawing."""
+    n_winners = _n_winners(view)
+    rows = [(f"trial {t.number}", values_of(t)) for t in drawn_elites(view)]
     winner = "winner" if len(view.signs) == 1 else "final elites"
+    # The more lines, the fainter, so that a crowd still shows where it is densest.
+    faint = f"rgba(0,114,178,{min(0.6, 2.5 / math.sqrt(1 + len(rows))):.2f})"
     groups = [
-        ("elites", rows[n_winners:], {"color": _ELITE, "width": 1}),
+        ("elites", rows[n_winners:], {"color": faint, "width": 1}),
         ("reference", [("reference", reference)] if reference else [], {"color": INK, "width": 2}),
         (winner, rows[:n_winners], {"color": RED, "width": 2, "dash": "dash"}),
     ]
@@ -46,7 +62,6 @@ def _joined(legend: str, members: list[tuple[str, Sequence[float]]], line: Json)
         "mode": "lines+markers",
         "line": line,
         "marker": {"size": 2 * line["width"] + 1},
-        "opacity": 0.6 if legend == "elites" else 1,
         "text": [name for name, row in members for _ in range(len(row) + 1)],
         "hoverinfo": "text",
     }

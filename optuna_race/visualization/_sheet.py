@@ -44,7 +44,7 @@ _TEMPLATE = {
         "yaxis": _AXIS,
     }
 }
-_NOTE_WIDTH = 105
+_NOTE_WIDTH = 90
 _BOTTOM = 90
 
 

@@ -45,6 +45,8 @@ class View:
             raise TypeError(f"Expected an Optuna study, but got {study!r:.80}.")
         self.study = study
         self.signs = signs_of(study)
+        self.objectives = list(range(len(self.signs)))
+        """Those to draw, each in a panel."""
         self.attrs = _format.read_attrs(Store(study))
         self.setup: dict[str, Any] = self.attrs.get(_format.SETUP, {})
         self.lock_step = self.setup.get("loop") == _format.LOCK_STEP
