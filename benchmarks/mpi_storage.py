@@ -24,7 +24,8 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 
 from optuna_race import mpi
-from optuna_race._journal import open_journal
+from optuna_race._journal import JournalFile, open_journal
+from optuna_race.mpi._replay import QuickReplayStorage
 
 STORAGES = ("mpi.run", "journal file", "SQLite")
 MPIRUN = Path(sys.executable).with_name("mpirun")
@@ -71,9 +72,11 @@ def run_rank(name: str, path: Path, seconds: float) -> None:
         if mpi.run(main, path):
             served = time.process_time()
             open_journal(path)
-            replay = time.process_time() - served
-            # mpi.run ends with the same replay, which is no part of serving.
-            done.update(server_cpu=served - start - replay, replay_cpu=replay)
+            opened = time.process_time()
+            QuickReplayStorage(JournalFile(path))
+            # mpi.run ends by opening the journal too, which is no part of serving.
+            done["server_cpu"] = served - start - (opened - served)
+            done["replay_cpu"] = time.process_time() - opened
     else:
         main(open_peer(name, path))
     barrier = world.Ibarrier()  # A blocking call would spin on a core that the others need.
@@ -141,6 +144,10 @@ def main() -> None:
                 f"| {min(trials)}, {max(trials)} |",
                 flush=True,
             )
+    if served := [r for r in results if (r["storage"], r["ranks"]) == ("mpi.run", args.ranks[-1])]:
+        print(f"\nCPU ms a trial under mpi.run at {args.ranks[-1]} ranks:")
+        for part in ("server", "replay", "workers"):
+            print(f"  {part} {statistics.median(r[f'{part}_cpu_ms_per_trial'] for r in served)}")
     if args.output:
         args.output.write_text("".join(json.dumps(result) + "\n" for result in results))
 

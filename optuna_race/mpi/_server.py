@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _logger = optuna.logging.get_logger("optuna.race")
 
-# Ranks that only write would otherwise keep a batch open for ever.
-_LARGEST_BATCH = 1024
+# How long records that nobody waits for may be held, to share a write with those that follow.
+_BATCH_SECONDS = 0.002
 _UNNAMED_STUDY = b'"study_name":"no-name-'
 
 
@@ -64,8 +64,17 @@ class Server:
 
     def _receive(self) -> list[Request]:
         batch: list[Request] = []
-        while len(batch) < _LARGEST_BATCH and (message := self._comm.improbe()):
+        deadline = time.monotonic() + _BATCH_SECONDS
+        awaited = False
+        while (left := deadline - time.monotonic()) > 0:
+            if awaited:
+                message = self._comm.improbe()
+            else:
+                message = _job.wait_for(self._comm.improbe, left)
+            if message is None:
+                break
             batch.append(Request(*message.recv()))
+            awaited = awaited or batch[-1].offset is not None
         return batch
 
     def _answer(self, batch: list[Request]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
 import uuid
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optuna.distributions import BaseDistribution
-from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._journal import JournalFile, LineJournal, Record
 from optuna_race.mpi._job import wait_for
+from optuna_race.mpi._replay import POSTED, QuickReplayStorage, detached
 from optuna_race.mpi._server import Request
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ class RankJournal(LineJournal):
     def append_logs(self, logs: list[Record]) -> None:
         if _posting.get():
             # Replay raises a record's errors in its author, which has moved on by then.
-            logs = [{**log, "worker_id": log["worker_id"] + "-posted"} for log in logs]
+            logs = [{**log, "worker_id": log["worker_id"] + POSTED} for log in logs]
         super().append_logs(logs)
 
     def read_logs(self, log_number_from: int) -> Iterator[Record]:
@@ -119,7 +118,7 @@ class RankJournal(LineJournal):
         return JournalFile(self.path)
 
 
-class RankStorage(JournalStorage):
+class RankStorage(QuickReplayStorage):
     """Does not wait for rank 0 when it adds to a trial that it is running itself.
 
     Such a write is sent at once and can only be refused if someone else has finished the trial,
@@ -142,15 +141,8 @@ class RankStorage(JournalStorage):
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
         trial = super().get_trial(trial_id)
-        if trial_id in self._study_of_own_trial:
-            # Optuna's Trial writes into these, and expects the storage to have replaced its own.
-            trial = copy.copy(trial)
-            trial.params = dict(trial.params)
-            trial.distributions = dict(trial.distributions)
-            trial.intermediate_values = dict(trial.intermediate_values)
-            trial.user_attrs = dict(trial.user_attrs)
-            trial.system_attrs = dict(trial.system_attrs)
-        return trial
+        # Optuna's Trial writes into its copy, and expects the storage to have moved on by then.
+        return detached(trial) if trial_id in self._study_of_own_trial else trial
 
     def set_trial_state_values(
         self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
