@@ -67,10 +67,7 @@ class Server:
         deadline = time.monotonic() + _BATCH_SECONDS
         awaited = False
         while (left := deadline - time.monotonic()) > 0:
-            if awaited:
-                message = self._comm.improbe()
-            else:
-                message = _job.wait_for(self._comm.improbe, left)
+            message = self._comm.improbe() if awaited else _job.wait_for(self._comm.improbe, left)
             if message is None:
                 break
             batch.append(Request(*message.recv()))
