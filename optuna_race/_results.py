@@ -50,6 +50,10 @@ def elites(study: Study) -> list[FrozenTrial]:
     failed runs.
     """
     trials = _lock_step_elites(Ledger(study)) if _is_lock_step(study) else _streaming_elites(study)
+    return _in_order(study, trials)
+
+
+def _in_order(study: Study, trials: list[FrozenTrial]) -> list[FrozenTrial]:
     if trials and all(trial.state == TrialState.COMPLETE for trial in trials):
         trials.sort(key=lambda trial: trial.number)
         values = np.array([trial.values for trial in trials]) * signs_of(study)
@@ -69,7 +73,20 @@ def races(study: Study) -> list[RaceSummary]:
     """Every race of the study, with who took part and who survived."""
     if not _is_lock_step(study):
         return _streaming_races(study)
+    return copy.deepcopy(_lock_step_races(Ledger(study)))
+
+
+def read_all(study: Study) -> tuple[list[FrozenTrial], list[RaceSummary], list[Run]]:
+    """The elites, races and runs, from one reading where that saves time. Leave them unchanged."""
+    if not _is_lock_step(study):
+        # Another process may be racing on, so each is read before those that it refers to.
+        return elites(study), races(study), runs(study)
     ledger = Ledger(study)
+    made = [run for own in ledger.runs.values() for run in own.values()]
+    return _in_order(study, _lock_step_elites(ledger)), _lock_step_races(ledger), made
+
+
+def _lock_step_races(ledger: Ledger) -> list[RaceSummary]:
     found = [
         RaceSummary(number, race.plan.kind, race.members, race.slots, race.elites)
         for number, race in enumerate(ledger.races, 1)
@@ -80,7 +97,7 @@ def races(study: Study) -> list[RaceSummary]:
         begun = {s for c in members for s, run in ledger.runs[c].items() if run.race == number}
         slots = [slot for slot in plan.slots if slot in begun] + sorted(begun - set(plan.slots))
         found.append(RaceSummary(number, plan.kind, members, slots, []))
-    return copy.deepcopy(found)
+    return found
 
 
 def _is_lock_step(study: Study) -> bool:

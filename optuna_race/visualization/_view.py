@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race import _format, _results
+from optuna_race import _format
 from optuna_race._checks import check_count
 from optuna_race._costs import raced_costs, signs_of
 from optuna_race._export import cost_columns
 from optuna_race._optuna import Store
-from optuna_race._results import RaceSummary
+from optuna_race._results import RaceSummary, read_all
 from optuna_race._target import Run
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank, label
 
@@ -51,10 +51,8 @@ class View:
         self.setup: dict[str, Any] = self.attrs.get(_format.SETUP, {})
         self.lock_step = self.setup.get("loop") == _format.LOCK_STEP
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
-        # Another process may be racing on, so each part is read before those that it refers to.
-        self.elites = _results.elites(study)
-        self.races = [race for race in _results.races(study) if race.slots]
-        self.runs = _results.runs(study)
+        self.elites, races, self.runs = read_all(study)
+        self.races = [race for race in races if race.slots]
         self.trials = Store(study).trials()
         if not self.setup:
             # Without a RaceObjective, the trials' reports or values stand in.
