@@ -8,7 +8,8 @@ import numpy as np
 from optuna_race.race._history import History
 from optuna_race.race._plan import Outlook, RacePlan
 
-_USUAL_SIZE, _MAX_SIZE, _MAX_CANDIDATES = 16, 32, 1024
+_MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 16, 32
+_MAX_CANDIDATES = 1024
 # Races lengthen as runs accumulate, so that the model's window holds most of the evidence.
 _RUNS_PER_SLOT = 300
 _MAX_SLOTS = 64
@@ -49,7 +50,7 @@ def _search(outlook: Outlook, history: History, races_left: float) -> RacePlan |
             size = outlook.n_candidates or max(size, min(share // length, 8 * _MAX_SIZE))
             length = max(length, _whole(outlook, min(share // size, _MAX_CLOSING_SLOTS)))
         if spare < size * length:
-            if 2 * spare < size * length or spare // length < len(outlook.elites) + 2:
+            if 2 * spare < size * length or spare // length < _MIN_SIZE:
                 return None
             size = spare // length
     n_elites = min((1 if size < 10 else 2) * history.n_objectives**2, max(1, size // 3))
@@ -60,10 +61,10 @@ def _search(outlook: Outlook, history: History, races_left: float) -> RacePlan |
 def _closing(outlook: Outlook, history: History) -> RacePlan | None:
     size, length = _n_finalists(outlook, history), outlook.supply.race_length
     if outlook.remaining is not None:
-        size = min(size, outlook.remaining // _shortest(outlook))
-        if size < 2:
-            return _tie_break(outlook, history)
+        size = min(size, max(2, outlook.remaining // _shortest(outlook)))
         length = min(outlook.remaining // size, _MAX_CLOSING_SLOTS)
+        if length < outlook.supply.available(max(2, outlook.supply.block_size)):
+            return _tie_break(outlook, history)
     plan = _race(outlook, history, size, outlook.elites[: size // 2], length)
     # Finalists are close, so early tests would only drop one by chance, and hold up the workers.
     delay = max(0, min(length // 2, 10) - outlook.first_test) // outlook.each_test
@@ -184,7 +185,7 @@ def _size(outlook: Outlook, history: History) -> int:
     if outlook.remaining is None:
         return size
     total = outlook.spent + outlook.remaining
-    return min(size, max(4, total // (6 * _shortest(outlook))))
+    return min(size, max(_MIN_SIZE, total // (6 * _shortest(outlook))))
 
 
 def _length(outlook: Outlook) -> int:

@@ -1,0 +1,148 @@
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from sklearn.gaussian_process.kernels import Matern
+
+from optuna_race.proposals._base import Round
+from optuna_race.proposals._guided import Guided, by_model
+from optuna_race.proposals._guided_evidence import WINDOW, gather, slot_scores, window
+from optuna_race.proposals._guided_layout import Layout
+from optuna_race.proposals._guided_process import Process, _matern, prior
+from optuna_race.race._history import Axis, History
+
+REAL = Axis(0, True)
+AXES = {"x": REAL, "y": REAL, "idle": REAL, "kind": Axis(3, False)}
+
+
+def bowl(point):
+    return 4 * (point["x"] - 0.3) ** 2 + 2 * (point["y"] - 0.7) ** 2 + 0.5 * (point["kind"] > 1 / 3)
+
+
+def raced(n_races, cost=bowl, noise=0.1, scale=lambda slot: 1):
+    """Races of 12 uniform candidates on two slots, each with one member of the race before."""
+    rng, history = np.random.default_rng(0), History()
+    for candidate in range(12 * n_races):
+        point = {name: rng.random() for name in AXES} | {
+            "kind": AXES["kind"].centre(rng.integers(3))
+        }
+        history.add_candidate(candidate, point, AXES)
+    for slot in range(2 * n_races):
+        first = 12 * (slot // 2)
+        for candidate in range(max(0, first - 1), first + 12):
+            value = cost(history.points[candidate]) + noise * rng.standard_normal()
+            history.add_cost(candidate, slot, (scale(slot) * value,))
+    return history
+
+
+def proposed(history, count, **options):
+    round_, rng = Round(1, [], count, 0.5, len(AXES), **options), np.random.default_rng(1)
+    model = json.loads(json.dumps(Guided().fit(history, round_, None, rng)))
+    draws = islice(Guided().draws(history, round_, model, rng), count)
+    return model, [{name: d.choose(name, axis) for name, axis in AXES.items()} for d in draws]
+
+
+def test_the_kernel_is_scikit_learns_matern():
+    a, b = np.random.default_rng(0).random((2, 20, 5))
+    assert _matern(a, b)[0] == pytest.approx(Matern(nu=2.5)(a, b), abs=1e-5)
+
+
+def test_the_gradient_of_the_likelihood_matches_finite_differences():
+    history = raced(3)
+    layout = Layout(AXES, list(history.points.values()))
+    (observed,) = gather(history, list(history.points))
+    at = prior(len(AXES)) + np.random.default_rng(0).normal(0, 0.5, len(AXES) + 4)
+    numeric = optimize.approx_fprime(at, lambda h: Process(layout, observed, h).surprise()[0], 2e-3)
+    assert Process(layout, observed, at).surprise()[1] == pytest.approx(numeric, abs=0.05)
+
+
+def test_effects_are_generalised_least_squares_with_an_offset_for_each_slot():
+    history = raced(3)
+    runs = [(c, slot, cost) for c in history.points for slot, (cost,) in history.costs[c].items()]
+    who, slots, costs = map(np.array, zip(*runs, strict=True))
+    design = np.eye(len(history.points))[who]
+    precision = np.linalg.inv(np.eye(len(runs)) + 5 * (slots[:, None] == slots))
+    covariance = np.linalg.inv(design.T @ precision @ design)
+    (observed,) = gather(history, list(history.points))
+    assert observed.noise == pytest.approx(covariance)
+    scores = sum(slot_scores(slots, costs))
+    assert observed.effects == pytest.approx(covariance @ design.T @ precision @ scores)
+
+
+def test_scores_follow_ranks_share_ties_and_put_failures_last():
+    ranked, extra = slot_scores(np.zeros(6, int), np.array([3, 1, np.inf, 2, 2, 2.5]))
+    blom = stats.norm.ppf((np.arange(1, 7) - 3 / 8) / (6 + 1 / 4))
+    tied = blom[1:3].mean()
+    assert ranked == pytest.approx([blom[4], blom[0], blom[5], tied, tied, blom[3]])
+    assert list(extra > 0) == [False, False, True, False, False, False]
+
+
+def test_a_timeout_scores_worse_than_a_capped_run_of_the_same_cost():
+    history = History()
+    for candidate, cost in enumerate([*range(1, 9), 500, 500]):
+        history.add_candidate(candidate, {"x": 0.5}, AXES)
+        history.add_cost(candidate, 0, (cost,))
+    history.capped.add((8, 0))
+    effects = gather(history, list(range(10)))[0].effects
+    assert effects[7] < effects[8] < effects[9] - 1
+
+
+def test_the_scale_of_an_instance_changes_nothing():
+    assert proposed(raced(4, scale=lambda slot: 16.0**slot), 5) == proposed(raced(4), 5)
+
+
+def test_the_model_learns_which_parameters_matter_and_where_the_optimum_is():
+    history = raced(12)
+    model, (best,) = proposed(history, 1, closing=True)
+    relevance = model["objectives"][0]["relevance"]
+    assert relevance["idle"] < min(relevance["x"], relevance["y"]) - 1
+    assert bowl(best) < np.quantile([bowl(point) for point in history.points.values()], 0.03)
+
+
+def test_the_model_sees_through_a_lucky_pair_of_runs():
+    history = raced(12)
+    truth = sorted(history.points, key=lambda c: bowl(history.points[c]))
+    for slot in (100, 101):
+        history.add_cost(truth[0], slot, (1.0,))
+        history.add_cost(truth[70], slot, (0.9,))
+    assert by_model(history, None, [truth[70], truth[0]]) == [truth[0], truth[70]]
+
+
+@pytest.mark.parametrize("cost", [0.0, np.inf])
+def test_draws_never_end_and_stay_in_range_when_all_costs_are_alike(cost):
+    history, rng = raced(2, lambda point: cost, noise=0), np.random.default_rng(0)
+    round_ = Round(1, [], 3, 0.5, len(AXES))
+    draws = Guided().draws(history, round_, Guided().fit(history, round_, None, rng), rng)
+    values = {draw.choose("x", REAL) for draw in islice(draws, 200)}
+    assert len(values) > 150
+    assert all(0 <= value <= 1 for value in values)
+
+
+def test_the_window_is_bounded_and_keeps_the_start_the_end_and_the_elites():
+    seen = window(raced(300), [1001])
+    assert len(seen) <= WINDOW + 1
+    assert {0, 1001, 3599} <= set(seen)
+
+
+def test_conditions_are_learnt_from_the_points():
+    axes = {"a": Axis(3, False), "b": Axis(2, False), "n": Axis(5, True)}
+    axes |= dict.fromkeys(["nested", "deep", "both"], REAL)
+
+    def suggest(row):
+        point = {name: axes[name].centre(axes[name].level(row[name])) for name in ("a", "n")}
+        if point["a"] > 1 / 3:
+            point["b"] = axes["b"].centre(axes["b"].level(row["b"]))
+            if point["b"] < 0.5:
+                point["nested"] = row["nested"]
+        if point["n"] > 0.4:
+            point["deep"] = row["deep"]
+            if point["a"] < 2 / 3:
+                point["both"] = row["both"]
+        return point
+
+    names, rows = sorted(axes), np.random.default_rng(0).random((300, len(axes)))
+    points = [suggest(dict(zip(names, row, strict=True))) for row in rows]
+    expected = [[point.get(name, np.nan) for name in names] for point in points[100:]]
+    np.testing.assert_allclose(Layout(axes, points[:100]).as_run(rows[100:]), expected)
