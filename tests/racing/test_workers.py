@@ -17,6 +17,7 @@ import threadpoolctl
 from optuna.trial import TrialState
 
 from optuna_race import RaceObjective, Result, elites, optimize, runs
+from optuna_race._threads import THREAD_VARIABLES
 from tests.racing.targets import bowl, bowl_run, content, every_variant, mixed, new_study, run_mixed
 
 
@@ -109,7 +110,7 @@ def test_a_large_instance_travels_to_a_worker_once():
 
 
 def test_workers_share_the_cores_between_their_blas_libraries(monkeypatch):
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    for name in THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
 
     def run(config, instance, seed):

@@ -1,0 +1,56 @@
+"""Studies as each format stored them. The files are never rewritten; a new format adds its own."""
+
+import json
+import shutil
+from pathlib import Path
+
+import optuna
+import pytest
+
+from optuna_race import elites, open_journal, optimize, races, runs
+from optuna_race._format import VERSION
+from tests.racing.targets import bowl, new_study
+
+STORED = Path(__file__).parent / "stored"
+
+
+def summary(study):
+    return {
+        "elites": [trial.number for trial in elites(study)],
+        "races": [[race.kind, race.candidates, race.slots, race.elites] for race in races(study)],
+        "runs": [
+            [run.trial, run.candidate, run.instance, run.seed, repr(run.cost), run.status]
+            for run in runs(study)
+        ],
+    }
+
+
+def two_costs(config, instance, seed):
+    return config["x0"], config["x1"] - config["x0"]
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [
+        ("interrupted", "guided"),
+        ("finished", "irace"),
+        ("two-costs", "gaussian"),
+        ("streaming", "gaussian"),
+    ],
+)
+def test_a_stored_study_opens_whole_and_goes_on(version, name, variant, tmp_path):
+    storage = open_journal(shutil.copy(STORED / f"format-{version}.journal", tmp_path))
+    expected = json.loads((STORED / f"format-{version}.json").read_text())[name]
+    assert summary(optuna.load_study(study_name=name, storage=storage)) == expected
+
+    study = new_study(variant, storage=storage, study_name=name)
+    objective = bowl(run=two_costs) if name == "two-costs" else bowl()
+    if name == "streaming":
+        study.optimize(objective, n_trials=5)
+    else:
+        optimize(study, objective, max_runs=250, dashboard=False)
+    after = summary(study)["runs"]
+    assert len(after) > len(expected["runs"])
+    assert all(run in after for run in expected["runs"])
+    assert len({(run.candidate, run.slot) for run in runs(study)}) == len(after)
