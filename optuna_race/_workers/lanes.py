@@ -11,17 +11,8 @@ from typing import Any, Protocol
 import loky
 import psutil
 
+from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race._workers.parcel import Task, perform
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
 
 
 class Lane(Protocol):
@@ -42,7 +33,7 @@ class LocalLane:
 
     def __init__(self, n_lanes: int) -> None:
         threads = str(max(1, loky.cpu_count() // n_lanes))
-        self._env = {name: os.environ.get(name, threads) for name in _THREAD_VARIABLES}
+        self._env = {} if user_chose_threads() else dict.fromkeys(THREAD_VARIABLES, threads)
         self._executor: Any = None
 
     def submit(self, task: Task) -> Future[Any]:

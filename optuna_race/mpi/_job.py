@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race.mpi._launcher import announced_size, launched
 
 if TYPE_CHECKING:
@@ -28,13 +29,6 @@ GRACE_SECONDS = 2.0
 LONGEST_PAUSE_SECONDS = 0.004
 INTERRUPTED = 128 + signal.SIGINT
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 
 # Why the other ranks would never answer a further call, if that is so.
 _unavailable: str | None = None
@@ -51,7 +45,8 @@ def world() -> Intracomm | None:
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             "This process was started as an MPI rank, but no MPI library could be loaded. Load "
-            "your cluster's MPI module, or install one with: pip install 'optuna-race[mpich]'"
+            "your cluster's MPI module, or install the extra optuna-race[mpich]: in the project's "
+            'folder, pip install ".[mpich]"'
         ) from error
     if MPI.COMM_WORLD.Get_size() > 1:
         _die_with_launcher()
@@ -162,16 +157,16 @@ def _end_job_after_uncaught_error() -> None:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep BLAS and OpenMP to one thread a rank, unless the user has chosen a number."""
-    if any(os.environ.get(name) for name in _THREAD_VARIABLES):
+    if user_chose_threads():
         yield
         return
     from threadpoolctl import threadpool_limits
 
     # The variables reach child processes, and libraries that are not loaded yet.
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     try:
         with threadpool_limits(1):
             yield
     finally:
-        for name in _THREAD_VARIABLES:
+        for name in THREAD_VARIABLES:
             os.environ.pop(name, None)

@@ -35,7 +35,7 @@ def test_one_rank_runs_on_the_file_and_starts_no_mpi(job):
 def test_a_missing_library_is_met_with_the_extra_to_install(job):
     missing = {"PMI_SIZE": "2", "MPI4PY_LIBMPI": str(job.folder / "libmpi.so")}
     assert job.start("mpi.run(print, 'study.log')", env=missing).finish() == 1
-    assert "pip install 'optuna-race[mpich]'" in job.output
+    assert 'pip install ".[mpich]"' in job.output
 
 
 def test_a_launcher_that_the_library_does_not_see_is_refused(job):
