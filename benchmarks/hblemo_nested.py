@@ -14,7 +14,7 @@ from hblemo_sampler._follower import CheckedFollower
 from hblemo_sampler.problems import Benchmark
 
 N_UPPER = 20
-N_LOWER = 60
+N_LOWER = 100
 LOWER_GENERATIONS = 40
 
 

@@ -23,7 +23,8 @@ from hblemo_sampler._algorithm.engine import Options
 
 RESULTS = Path(__file__).parent / "results" / "hblemo_quality.jsonl"
 METHODS = ("frugal", "published", "nested")
-NESTED_FOLLOWER_LIMIT = 1_000_000
+# About the most that `frugal` spends on any problem.
+NESTED_FOLLOWER_LIMIT = 600_000
 
 
 class Budget(NamedTuple):

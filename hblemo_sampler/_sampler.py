@@ -36,7 +36,7 @@ class HBLEMOSampler(BaseSampler):
         >>> objective = problems.load("TP1")
         >>> sampler = HBLEMOSampler(objective.problem, seed=0)
         >>> study = optuna.create_study(directions=objective.directions, sampler=sampler)
-        >>> study.optimize(objective, n_trials=500)
+        >>> study.optimize(objective, n_trials=50)
         >>> front = archive(study)
 
     Args:
