@@ -62,7 +62,10 @@ def plot_archive(
         _focus(axes, _points(solutions, columns), truth)
     layout = {f"{letter}axis": axis for letter, axis in zip("xyz", axes, strict=False)}
     scene = {"aspectmode": "cube", "camera": {"eye": {"x": 1.7, "y": -1.3, "z": 0.7}}}
-    figure.update_layout({"scene": layout | scene} if len(columns) == 3 else layout)
+    if len(columns) == 3:
+        walls = {"showbackground": True, "backgroundcolor": "#F5F5F5", "gridcolor": "#CCCCCC"}
+        layout = {"scene": {key: axis | walls for key, axis in layout.items()} | scene}
+    figure.update_layout(layout)
     n_trials = sum(len(trials) for _, trials, _ in groups)
     note = f"{len(solutions):,} of {n_trials:,} trials are certified, feasible and not dominated."
     figure.update_layout(showlegend=True, legend_itemsizing="constant")

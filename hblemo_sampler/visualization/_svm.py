@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _LOSSES = ("hinge loss", "1 - F1", "1 - negative F1")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down")
-_GRID = 70
 _COLUMNS = 3
 
 
@@ -123,9 +122,9 @@ def _check_is_svm(study: Study) -> None:
         )
 
 
-def _span(values: Array) -> list[float]:
+def _span(values: Array) -> tuple[float, float]:
     margin = 0.06 * float(np.ptp(values)) or 1.0
-    return [values.min() - margin, values.max() + margin]
+    return values.min() - margin, values.max() + margin
 
 
 def _leads(classifier: SVMClassifier, X: Array) -> Array:
@@ -142,15 +141,17 @@ def _leads(classifier: SVMClassifier, X: Array) -> Array:
 def _regions(
     classifier: SVMClassifier, data: Data, features: Sequence[int]
 ) -> list[dict[str, Any]]:
-    x, y = (np.linspace(*_span(data.X[:, feature]), num=_GRID) for feature in features)
-    grid = np.tile(data.X.mean(axis=0), (_GRID**2, 1))
+    # Votes jump at a boundary, so with three classes or more it cannot be interpolated.
+    size = 70 if len(data.classes) == 2 else 160
+    x, y = (np.linspace(*_span(data.X[:, feature]), num=size) for feature in features)
+    grid = np.tile(data.X.mean(axis=0), (size**2, 1))
     grid[:, list(features)] = np.column_stack([axis.ravel() for axis in np.meshgrid(x, y)])
     return [
         {
             "type": "contour",
             "x": x,
             "y": y,
-            "z": lead.reshape(_GRID, _GRID).astype(np.float32),
+            "z": lead.reshape(size, size).astype(np.float32),
             # Plotly shades where the constraint does not hold.
             "contours": {"type": "constraint", "operation": "<", "value": 0},
             "fillcolor": _pale(COLOURS[code % len(COLOURS)]),

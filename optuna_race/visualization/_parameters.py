@@ -159,7 +159,7 @@ def draw_radar(
         n_columns=3,
         panel_height={1: 380, 2: 280}.get(len(views), 200),
         gap=150,
-        gutter=0.14,
+        gutter=0.16,
     )
     sheet.layout["margin"] |= {"t": sheet.layout["margin"]["t"] + 45, "l": 90, "r": 90}
     sheet.layout["height"] += 45
@@ -185,7 +185,7 @@ def _polar_axes(scales: list[Scale], angles: list[float]) -> Json:
     names = []
     for scale in scales:
         ends = (scale.choices[0], scale.choices[-1]) if scale.choices else (scale.low, scale.high)
-        span = " to ".join(label(end, 10) for end in ends) + (", log" if scale.log else "")
+        span = " to ".join(label(end, 8) for end in ends) + (", log" if scale.log else "")
         names.append(f"{label(scale.name, 20)}<br><sup>{span}</sup>")
     grid = {"gridcolor": "#DDDDDD", "showline": False}
     return {

@@ -159,7 +159,7 @@ def _budget(view: View) -> list[str]:
     rows: list[list[Any]] = [
         ["runs", f"{len(view.runs):,}"],
         ["candidates", f"{len(view.trials_of):,}"],
-        ["races", f"{len(view.races):,}"],
+        ["races", f"{len(view.all_races):,}"],
     ]
     if view.setup:
         met = len({run.instance for run in view.runs})

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Studies = Study | Sequence[Study] | Mapping[str, Study]
 
-NO_RUNS = "The study has no runs yet."
+NO_RUNS = "No race has run a slot yet."
 # How the lock-step loop words a trial's outcome.
 _EXIT = re.compile(r"(?P<why>.*) in race (?P<race>\d+)(?: after (?P<slots>\d+) slots?)?")
 
@@ -51,8 +51,9 @@ class View:
         self.setup: dict[str, Any] = self.attrs.get(_format.SETUP, {})
         self.lock_step = self.setup.get("loop") == _format.LOCK_STEP
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
-        self.elites, races, self.runs = read_all(study)
-        self.races = [race for race in races if race.slots]
+        self.elites, self.all_races, self.runs = read_all(study)
+        self.races = [race for race in self.all_races if race.slots]
+        """Those that have run some slot."""
         self.trials = Store(study).trials()
         if not self.setup:
             # Without a RaceObjective, the trials' reports or values stand in.
@@ -77,7 +78,7 @@ class View:
     @cached_property
     def past_elites(self) -> list[FrozenTrial]:
         """The elites of every race, with today's first."""
-        earlier = (c for race in self.races if race.kind == "race" for c in race.elites)
+        earlier = (c for race in self.all_races if race.kind == "race" for c in race.elites)
         found = dict(zip(self.elite_candidates, self.elites, strict=True))
         return list(
             (found | {c: self.trials_of[c][-1] for c in earlier if c not in found}).values()
@@ -154,7 +155,7 @@ def views_of(studies: Studies) -> list[tuple[str, View]]:
     if isinstance(studies, Mapping):
         views = [(label(name), View(study)) for name, study in studies.items()]
     else:
-        listed = studies if isinstance(studies, list | tuple) else [studies]
+        listed: Sequence[Any] = studies if isinstance(studies, list | tuple) else [studies]
         views = [(label(view.study.study_name), view) for view in map(View, listed)]
     if not views:
         raise ValueError("`studies` is empty. Give a study, a list of them, or a dict by label.")

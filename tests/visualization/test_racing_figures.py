@@ -86,6 +86,34 @@ def test_a_study_without_a_race_objective_is_drawn_from_its_reports(tmp_path):
     assert {cell[:2] for cell in cells(viz.plot_race(study))} == reported
 
 
+def test_an_ordinary_objective_under_the_sampler_has_progress_and_elites(tmp_path):
+    study = new_study(n_candidates=4)
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=14)
+    assert blanks(study, tmp_path) == {
+        *FROM_HELD_OUT_RUNS,
+        "plot_instances",
+        "plot_race",
+        "plot_ranks",
+    }
+    assert viz.plot_progress(study).data[0].y[-1] == pytest.approx(study.best_value, rel=1e-5)
+
+
+def test_a_capped_study_shows_its_pilot_and_its_capped_runs(tmp_path):
+    objective = optuna_race.RaceObjective(
+        lambda trial: trial.suggest_float("x", 0.1, 3),
+        lambda x, instance, seed: x * instance,
+        range(1, 9),
+        cutoff=6,
+        penalty=10,
+    )
+    study = new_study("irace")
+    optuna_race.optimize(study, objective, max_runs=200, capping=True)
+    assert blanks(study, tmp_path) == FROM_HELD_OUT_RUNS
+    figure = viz.plot_race(study)
+    assert figure.layout.xaxis.ticktext[0] == "pilot"
+    assert "capped" in traces(figure, "run did not succeed")[0].text
+
+
 def test_a_race_shows_each_run_where_it_was_made_and_darker_if_better(study):
     figure, first = viz.plot_race(study, 1), optuna_race.races(study)[0]
     made = {(r.trial, r.slot): r for r in optuna_race.runs(study) if r.race == 1}

@@ -45,6 +45,12 @@ def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_pat
         assert words in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_study_of_another_sampler_is_reported_by_its_front(bilevel, tmp_path):
+    write_report(bilevel[0], tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"The study has {len(bilevel[0].best_trials)} elites" in text
+
+
 def test_the_dataframe_has_each_run_with_its_parameters_and_metrics(study):
     frame, runs, trials = optuna_race.runs_dataframe(study), optuna_race.runs(study), study.trials
     assert list(frame.seed) == [run.seed for run in runs]
