@@ -32,9 +32,11 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     predicts; ``select`` picks another without a new search. Features are standardised inside.
 
     Example:
+        >>> from hblemo_sampler.svm import BilevelSVC, datasets
+        >>> X, y = datasets.make_noisy()
         >>> model = BilevelSVC(kernel="gaussian", random_state=0).fit(X, y)
-        >>> most_accurate = model.predict(X_new)
-        >>> most_even = model.select("balanced_accuracy").predict(X_new)
+        >>> most_accurate = model.predict(X[:5])
+        >>> most_even = model.select("balanced_accuracy").predict(X[:5])
 
     Args:
         formulation: 1 or 2 for the soft margin, 3 to 6 for the total margin.

@@ -30,6 +30,9 @@ class SVMObjective:
     training part.
 
     Example:
+        >>> import optuna
+        >>> from hblemo_sampler import HBLEMOSampler
+        >>> from hblemo_sampler.svm import SVMObjective, datasets
         >>> objective = SVMObjective(*datasets.load_iris())
         >>> sampler = HBLEMOSampler(objective.problem, seed=0)
         >>> study = optuna.create_study(directions=objective.directions, sampler=sampler)
