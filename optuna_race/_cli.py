@@ -11,10 +11,11 @@ import threading
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import optuna_race
 from optuna_race.scenario._options import GROUPS, Option
 from optuna_race.scenario._text import ScenarioWarning, did_you_mean
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_warnings(), _signals_as_interrupts():
-            getattr(import_module(arguments.module), arguments.command)(arguments)
+            _perform(arguments)
     except KeyboardInterrupt:
         print("optuna-race: interrupted.", file=sys.stderr)
         return _INTERRUPTED
@@ -41,6 +42,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"optuna-race: error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _perform(arguments: argparse.Namespace) -> None:
+    if arguments.command == "report":
+        from optuna_race._cli_report import report
+
+        report(arguments)
+        return
+    # Only rank 0 goes on, so each message appears once and the other ranks never load Optuna.
+    with optuna_race.mpi.executor() as ranks:
+        from optuna_race.scenario import _commands
+
+        if arguments.command == "run":
+            _commands.run(arguments, ranks)
+        else:
+            _commands.check(arguments)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -72,7 +89,6 @@ def _version() -> str:
 
 
 def _add_scenario_arguments(parser: argparse.ArgumentParser, is_run: bool) -> None:
-    parser.set_defaults(module="optuna_race.scenario._commands")
     add = parser.add_argument
     add("file", nargs="?", type=Path, metavar="SCENARIO", help="default: scenario.txt")
     add("-s", "--scenario", type=Path, metavar="PATH", help="the same, as irace spells it")
@@ -100,7 +116,6 @@ def _keywords(name: str, option: Option) -> dict[str, Any]:
 
 
 def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(module="optuna_race._cli_report")
     add = parser.add_argument
     add("journal", type=Path, metavar="JOURNAL", help="the journal file of a study")
     add("--study", metavar="NAME", help="needed if the journal holds several")

@@ -206,14 +206,14 @@ def test_a_space_in_which_all_is_forbidden_is_refused(cli, folder):
 
 
 def test_a_budget_of_time_with_capping_bounds_the_runs(tune, folder):
-    folder.options("maxExperiments = 0; maxTime = 3000; boundMax = 80; boundPar = 10")
+    folder.options("maxExperiments = 0; maxTime = 1600; boundMax = 80; boundPar = 10")
     # It takes x + 1 seconds, or gives up at the bound.
     body = 't=$(( $7 + 1 )); [ $t -lt "$5" ] || t=$5; echo $t $t'
     folder.script("target-runner", LOG + body)
     result, runs = tune(), optuna_race.runs(study_of(folder))
     bounds = {int(call[4]) for call in folder.calls()}
     assert max(bounds) == 80 > min(bounds)
-    assert 1500 < sum(run.time for run in runs) <= 3000
+    assert 800 < sum(run.time for run in runs) <= 1600
     assert {run.cost for run in runs if run.status != "ok"} == {800}
     assert result["elites"][0]["params"]["x"] < 20
 

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import optuna
 
-from optuna_race import mpi
 from optuna_race._failures import logger
 from optuna_race._optimize import optimize
 from optuna_race._results import elites, runs
@@ -33,41 +32,38 @@ from optuna_race.scenario._testing import Json
 from optuna_race.scenario._text import ScenarioError, warn
 
 
-def run(arguments: argparse.Namespace) -> None:
-    # Only rank 0 goes on, so each message appears once.
-    with mpi.executor() as ranks:
-        settings = _settings(arguments)
-        scenario = load(settings, only_test=arguments.only_test is not None)
-        with _verbosity(_log_level(settings)), _workers(settings, ranks) as pool:
-            if arguments.only_test is not None:
-                _show({"test": _only_test(scenario, arguments.only_test, pool)}, arguments.json)
-                return
-            journal = _journal(scenario, arguments)
-            study = _tune(scenario, arguments, journal, pool)
-            summary = _summary(scenario, study, journal)
-            try:
-                summary["test"] = _testing.of_elites(scenario, study, pool)
-            finally:
-                # A test phase that breaks must not hide what the tuning found.
-                _show(summary, arguments.json)
+def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
+    settings = _settings(arguments)
+    scenario = load(settings, only_test=arguments.only_test is not None)
+    with _verbosity(_log_level(settings)), _workers(settings, ranks) as pool:
+        if arguments.only_test is not None:
+            _show({"test": _only_test(scenario, arguments.only_test, pool)}, arguments.json)
+            return
+        journal = _journal(scenario, arguments)
+        study = _tune(scenario, arguments, journal, pool)
+        summary = _summary(scenario, study, journal)
+        try:
+            summary["test"] = _testing.of_elites(scenario, study, pool)
+        finally:
+            # A test phase that breaks must not hide what the tuning found.
+            _show(summary, arguments.json)
 
 
 def check(arguments: argparse.Namespace) -> None:
-    with mpi.executor():
-        scenario = load(_settings(arguments))
-        search = search_for(scenario, arguments.variant)
-        print(_printing.space(scenario.space), end="\n\n", flush=True)
-        with _verbosity(logging.WARNING):
-            rehearsal = rehearse(scenario, search)
-        journal = _journal(scenario, arguments)
-        print(_printing.plan(scenario, search, rehearsal, journal), end="\n\n")
+    scenario = load(_settings(arguments))
+    search = search_for(scenario, arguments.variant)
+    print(_printing.space(scenario.space), end="\n\n", flush=True)
+    with _verbosity(logging.WARNING):
+        rehearsal = rehearse(scenario, search)
+    journal = _journal(scenario, arguments)
+    print(_printing.plan(scenario, search, rehearsal, journal), end="\n\n")
 
-        runner, (config, instance, seed, context) = scenario.runner, rehearsal.first_run
-        print(f"Trying: {shlex.join(runner.command(config, instance, seed, context))}", flush=True)
-        result = runner.run(config, instance, seed, context=context)
-        if runner.evaluator is not None:
-            result = runner.evaluate(instance, seed, context.candidate, [context.candidate])
-        print(_printing.answer(result), flush=True)
+    runner, (config, instance, seed, context) = scenario.runner, rehearsal.first_run
+    print(f"Trying: {shlex.join(runner.command(config, instance, seed, context))}", flush=True)
+    result = runner.run(config, instance, seed, context=context)
+    if runner.evaluator is not None:
+        result = runner.evaluate(instance, seed, context.candidate, [context.candidate])
+    print(_printing.answer(result), flush=True)
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
