@@ -52,14 +52,14 @@ def archive() -> Pictures:
 
 def svms() -> Pictures:
     X, y = datasets.load_iris()
-    objective = SVMObjective(X[:, 2:], y, kernel="gaussian", class_weight="search")
+    objective = SVMObjective(X[:, :2], y, kernel="gaussian", class_weight="search")
     sampler = HBLEMOSampler(objective.problem, seed=0)
     study = optuna.create_study(directions=objective.directions, sampler=sampler)
     study.optimize(objective, n_trials=200)
     yield "svm-front", plot_svm_front(study)
     boundaries = plot_decision_boundaries(study, objective, max_size=3)
-    boundaries.update_xaxes(title_text="petal length (cm)")
-    yield "svm-boundaries", boundaries.update_yaxes(title_text="petal width (cm)", col=1)
+    boundaries.update_xaxes(title_text="sepal length (cm)")
+    yield "svm-boundaries", boundaries.update_yaxes(title_text="sepal width (cm)", col=1)
 
 
 def paper(folder: Path) -> Pictures:

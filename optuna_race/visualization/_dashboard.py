@@ -49,8 +49,10 @@ class DashboardFeed:
     is logged, and never reaches the study.
 
     Example:
+        >>> import optuna
+        >>> study = optuna.create_study()
         >>> with DashboardFeed(study) as feed:
-        ...     study.optimize(objective, n_trials=200, callbacks=[feed])
+        ...     study.optimize(lambda t: t.suggest_float("x", 0, 1), n_trials=5, callbacks=[feed])
     """
 
     def __init__(self, study: Study) -> None:
