@@ -18,6 +18,9 @@ _MIN_STEP = 1e-4
 _MOVES_PER_CLIMB = 12
 # A process is least sure at the ends of a range, and would send most candidates there.
 _EDGE_PENALTY = 0.07
+# The very end is often degenerate, such as no noise in a local search, which then hangs in a few
+# runs that ranks hardly show. So it takes evidence to go there.
+_END_PENALTY, _END_WIDTH = 0.2, 0.015
 _BELOW_ONE = 1 - 1e-9
 
 
@@ -95,8 +98,10 @@ class Search:
         return np.asarray(mixed * self._range.mean())
 
     def _edginess(self, rows: Floats) -> Floats:
-        squares = (2 * rows[:, self._layout.ordered] - 1) ** 2
-        return np.asarray(_EDGE_PENALTY * np.nansum(np.square(np.square(squares)), axis=1))
+        off_centre = np.abs(rows[:, self._layout.ordered] - 0.5)
+        edge = _EDGE_PENALTY * (2 * off_centre) ** 8
+        end = _END_PENALTY * np.exp((off_centre - 0.5) / _END_WIDTH)
+        return np.asarray(np.nansum(edge + end, axis=1))
 
     def _filled(self, rows: Floats, others: Floats | None = None) -> Floats:
         return np.where(
@@ -120,13 +125,18 @@ class Search:
         changed[np.arange(count), rng.integers(width, size=count)] = True
         redrawn = rng.random(rows.shape) < np.maximum(0.25, 1 / (rate * width + 1))
         choices = np.where(redrawn, rng.random(rows.shape), rows)
-        numbers = (rows + self._steps(count)).clip(0, _BELOW_ONE)
+        numbers = _reflected(rows + self._steps(count))
         return np.where(changed, np.where(self._layout.n_choices > 0, choices, numbers), rows)
 
     def _single_moves(self, rows: Floats) -> tuple[Floats, NDArray[np.int64]]:
         """Moves x rows x parameters, and the one column that each move changes."""
         rng, shape = self._rng, (_MOVES_PER_CLIMB, *rows.shape)
-        numbers = (rows + self._steps(shape[0] * shape[1]).reshape(shape)).clip(0, _BELOW_ONE)
+        numbers = _reflected(rows + self._steps(shape[0] * shape[1]).reshape(shape))
         moved = np.where(self._layout.n_choices > 0, rng.random(shape), numbers)
         columns = rng.integers(shape[2], size=shape[:2])
         return np.where(columns[:, :, None] == np.arange(shape[2]), moved, rows), columns
+
+
+def _reflected(coordinates: Floats) -> Floats:
+    """Back into [0, 1). Clipping would pile candidates up on the bounds."""
+    return np.asarray((1 - np.abs(1 - np.abs(coordinates))).clip(0, _BELOW_ONE))
