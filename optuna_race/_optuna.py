@@ -16,6 +16,8 @@ from optuna.distributions import (
 from optuna.storages import InMemoryStorage, RDBStorage
 from optuna.trial import FixedTrial, FrozenTrial, TrialState
 
+from optuna_race._target import Forbidden
+
 Picker = Callable[[str, BaseDistribution], Any]
 
 # A model tries `suggest` hundreds of times a race, and building these is most of its cost.
@@ -39,6 +41,11 @@ class ScratchTrial(FixedTrial):
         self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
     ) -> int:
         return int(self._suggest(name, _int_distribution(int(low), int(high), log, step)))
+
+    def set_constraint(self, key: str, value: float) -> None:
+        """Known before any run, so there is no point in running what violates it."""
+        if value > 0:
+            raise Forbidden(f"the constraint {key!r} is {value}")
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
         if name in self._distributions:

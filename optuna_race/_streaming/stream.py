@@ -41,6 +41,11 @@ def stream_of(study: Study) -> "Stream":
         return _streams[study]
 
 
+def _can_win(trial: FrozenTrial) -> bool:
+    """As for ``study.best_trial``."""
+    return trial.state == TrialState.COMPLETE and all(v <= 0 for v in trial.constraints.values())
+
+
 class Stream:
     """Only finished trials count, so those of dead workers hold nothing up and skew nothing."""
 
@@ -140,7 +145,7 @@ class Stream:
         if runs or candidate == trial.number:
             for slot, cost in self._costs(trial, runs, by_steps).items():
                 self.history.add_cost(candidate, slot, cost)
-        if trial.state == TrialState.COMPLETE and candidate in self.history.points:
+        if _can_win(trial) and candidate in self.history.points:
             if self.best is None or self._values(trial) < self._values(self.best):
                 self.best = trial
             if candidate not in self.completed:
@@ -158,7 +163,7 @@ class Stream:
                 return {run.slot: raced_costs(run, self.signs) for run in runs}
             if by_steps and trial.intermediate_values:
                 return {s: (self.signs[0] * v,) for s, v in trial.intermediate_values.items()}
-        if trial.state == TrialState.COMPLETE:
+        if _can_win(trial):
             return {VALUE_SLOT: self._values(trial)}
         return {VALUE_SLOT: (math.inf,) * len(self.signs)}
 

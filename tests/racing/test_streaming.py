@@ -163,6 +163,18 @@ def test_enqueued_and_forbidden_configurations():
     assert not study.trials[1].intermediate_values
 
 
+def test_an_infeasible_trial_is_no_elite():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        trial.set_constraint("floor", 0.5 - x)
+        return x
+
+    study = new_study()
+    study.optimize(objective, n_trials=45)
+    assert elites(study)[0].number == study.best_trial.number
+    assert all(trial.params["x"] >= 0.5 for trial in elites(study))
+
+
 def test_several_directions_run_every_slot():
     study = new_study(directions=["minimize", "maximize"], n_candidates=5)
     study.optimize(bowl(run=lambda c, i, s: (c["x0"], c["x0"] - c["x1"])), n_trials=12)
