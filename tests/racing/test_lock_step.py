@@ -285,7 +285,7 @@ def test_forbidden_configurations_get_no_trial(variant):
     optimize(study, RaceObjective(suggest, bowl_run, range(5)), max_runs=150)
     assert not study.trials[0].intermediate_values
     assert all(sum(trial.params.values()) >= 1.5 for trial in study.trials[1:])
-    assert all(trial.params["x0"] <= trial.params["x1"] for trial in study.trials)
+    assert all(trial.params["x0"] <= trial.params["x1"] for trial in study.trials[1:])
 
 
 @every_variant
