@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MAX_INSTANCES = 60
 _LOG_ABOVE_RATIO = 50
+_RELATIVE_ABOVE_RATIO = 1e4
 # Beyond this factor from the bulk, an exact fit or a blow-up would flatten all other lines.
 _REACH = 1e3
 
@@ -34,7 +35,8 @@ def plot_instances(
 ) -> "Figure":
     """Parallel coordinates: a line for each elite of all races, across the instances.
 
-    A point is the median of the elite's runs on that instance.
+    A point is the median of the elite's runs on that instance. If the instances differ in scale
+    by many powers of ten, each is divided by its median over all the lines.
 
     Args:
         studies: A study, a list of them, or a dict from labels to studies.
@@ -55,13 +57,15 @@ def draw_instances(
     tables = [_medians(view, metric) for _, view in views]
     names, note = _instances([view for _, view in views], tables, reference or {})
     rows = [*(row for table in tables for row in table.values()), reference or {}]
-    values = np.array([row[name] for row in rows for name in names if name in row])
+    units = _units(rows, names)
+    values = np.array([row[n] / units.get(n, 1) for row in rows for n in names if n in row])
     log, low, high = _range(values[np.isfinite(values)])
     if ((values < low) | (values > high)).any():
         note += " Values far beyond the rest are drawn at the edge."
 
     def line(row: Mapping[str, float]) -> list[float]:
-        return [float(x) for x in np.clip([row.get(n, math.nan) for n in names], low, high)]
+        scaled = [row.get(name, math.nan) / units.get(name, 1) for name in names]
+        return [float(value) for value in np.clip(scaled, low, high)]
 
     def line_of(table: Medians, trial: FrozenTrial) -> list[float]:
         return line(table[candidate_of(trial)])
@@ -75,7 +79,8 @@ def draw_instances(
     for index, ((name, view), table) in enumerate(zip(views, tables, strict=True)):
         x_axis = named_ticks([label(name, 20) for name in names])
         x_axis["showticklabels"] = index == len(views) - 1
-        y_axis = titled(title, type="log" if log else "linear", matches="y" if index else None)
+        y_axis = titled(title + ("<br>/ instance's median" if units else ""))
+        y_axis |= {"type": "log" if log else "linear", "matches": "y" if index else None}
         panel = sheet.panel(index, x_axis, y_axis, name if len(views) > 1 else "")
         for lines in lines_of(
             view, partial(line_of, table), line(reference) if reference else None
@@ -129,6 +134,16 @@ def _instances(
         raise NothingToShow("The elites have no such value on any instance.")
     cut = f" {len(names)} of the {len(known):,} instances are shown."
     return names, cut if len(names) < len(known) else ""
+
+
+def _units(rows: list[Mapping[str, float]], names: list[str]) -> dict[str, float]:
+    """Each instance's median, if their scales differ too much for one axis; else nothing."""
+    columns = {name: [row[name] for row in rows if name in row] for name in names}
+    medians = {n: m for n, values in columns.items() if (m := statistics.median(values)) > 0}
+    if not medians or min(map(min, columns.values())) < 0:
+        return {}
+    lower, upper = np.quantile(list(medians.values()), [0.2, 0.8], method="nearest")
+    return medians if upper > _RELATIVE_ABOVE_RATIO * lower else {}
 
 
 def _range(values: Floats) -> tuple[bool, float, float]:

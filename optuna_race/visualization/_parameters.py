@@ -9,7 +9,7 @@ from scipy import stats
 
 from optuna_race.race._ranks import Floats
 from optuna_race.visualization._scales import Scale, scales_of, text_of
-from optuna_race.visualization._series import MAX_LINES, lines_of, note_on_lines
+from optuna_race.visualization._series import lines_of, note_on_lines
 from optuna_race.visualization._sheet import (
     INK,
     Json,
@@ -19,7 +19,6 @@ from optuna_race.visualization._sheet import (
     named_ticks,
     numbers,
     pen,
-    spread,
     titled,
 )
 from optuna_race.visualization._view import Studies, View, plot, views_of
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 _MAX_DENSITIES = 24
 _MAX_SPOKES = 12
+_MAX_RUG = 100
 _MIN_BANDWIDTH = 0.02
 _PATTERNS = ("", "/", ".", "\\", "x")
 
@@ -130,8 +130,10 @@ def _draw_curve(
     heights = _density(np.array([scale.position(value) for value in values]), grid)
     line = pen(series)
     panel.line(legend, x=numbers(scale.values(grid)), y=numbers(heights), line=line, hoverinfo="x")
+    if len(values) > _MAX_RUG:
+        return
     rug = {"symbol": "line-ns", "size": 7, "line": {"color": line["color"], "width": 1}}
-    x = numbers(spread(values, MAX_LINES))
+    x = numbers(values)
     panel.points(legend, x=x, y=[0] * len(x), marker=rug, hoverinfo="x", cliponaxis=False)
 
 

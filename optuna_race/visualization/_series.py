@@ -46,7 +46,7 @@ def lines_of(
     rows = [(f"trial {t.number}", values_of(t)) for t in drawn_elites(view)]
     winner = "winner" if len(view.signs) == 1 else "final elites"
     # The more lines, the fainter, so that a crowd still shows where it is densest.
-    faint = f"rgba(0,114,178,{min(0.6, 2.5 / math.sqrt(1 + len(rows))):.2f})"
+    faint = f"rgba(70,160,220,{min(0.8, 3.5 / math.sqrt(1 + len(rows))):.2f})"
     groups = [
         ("elites", rows[n_winners:], {"color": faint, "width": 1}),
         ("reference", [("reference", reference)] if reference else [], {"color": INK, "width": 2}),

@@ -107,6 +107,18 @@ def test_an_exact_fit_and_a_blow_up_do_not_flatten_the_other_instances():
     assert "drawn at the edge" in note_of(figure)
 
 
+def test_instances_of_very_different_scale_are_drawn_relative_to_their_medians():
+    objective = optuna_race.RaceObjective(
+        lambda trial: trial.suggest_float("x", 1, 2), lambda x, scale, seed: scale, [1, 1e6, 1e12]
+    )
+    study = new_study(n_candidates=3)
+    optuna_race.optimize(study, objective, n_races=1)
+    figure = viz.plot_instances(study, reference={"1": 2, "1000000.0": 3e6})
+    assert traces(figure, "winner")[0].y[:3] == (1, 1, 1)
+    assert traces(figure, "reference")[0].y[:3] == (2, 3, None)
+    assert "median" in figure.layout.yaxis.title.text
+
+
 @pytest.mark.parametrize(
     ("plot", "options", "message"),
     [
