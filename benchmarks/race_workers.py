@@ -10,7 +10,7 @@ import math
 import random
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import optuna
 
@@ -41,6 +41,7 @@ def measure(
         time.sleep(seconds)
         return optuna_race.Result(regret(config) + rng.gauss(0, 0.1), time=seconds)
 
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna_race.RaceSampler(variant, seed=seed)
     study = optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
     objective = optuna_race.RaceObjective(suggest, run, range(20))
@@ -57,17 +58,19 @@ def main() -> None:
     parser.add_argument("variants", nargs="*", default=["guided", "irace", "gaussian"])
     parser.add_argument("--runs", type=int, default=5000)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--mean-seconds", type=float, default=0.2)
-    parser.add_argument("--only-ahead", action="store_true")
+    parser.add_argument("--mean-seconds", type=float, default=0.5)
     arguments = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    for variant in arguments.variants:
-        for run_ahead in (True,) if arguments.only_ahead else (False, True):
-            rows = [
-                measure(variant, run_ahead, seed, arguments.runs, arguments.mean_seconds)
-                for seed in range(arguments.seeds)
-            ]
-            busy, wall, found = (statistics.mean(column) for column in zip(*rows, strict=True))
+    settings = [(variant, ahead) for variant in arguments.variants for ahead in (True, False)]
+    sizes = arguments.runs, arguments.mean_seconds
+    # The studies sleep nearly all the time, so they can go side by side.
+    with ProcessPoolExecutor(len(settings) * arguments.seeds) as pool:
+        started = [
+            [pool.submit(measure, *setting, seed, *sizes) for seed in range(arguments.seeds)]
+            for setting in settings
+        ]
+        for (variant, run_ahead), futures in zip(settings, started, strict=True):
+            columns = zip(*(future.result() for future in futures), strict=True)
+            busy, wall, found = map(statistics.mean, columns)
             print(f"{variant} {run_ahead=}: busy {busy:.0%}, wall {wall:.0f}, regret {found:.4f}")
 
 
