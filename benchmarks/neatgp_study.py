@@ -104,7 +104,7 @@ def journal_of(folder: Path, problems: str, variant: str) -> Path:
 
 def load(folder: Path, problems: str, variant: str) -> optuna.Study:
     storage = optuna_race.open_journal(journal_of(folder, problems, variant))
-    return optuna.load_study(study_name=None, storage=storage)
+    return optuna.load_study(study_name=f"{problems}-{variant}", storage=storage)
 
 
 def race(folder: Path, problems: str, variant: str, arguments: argparse.Namespace) -> None:

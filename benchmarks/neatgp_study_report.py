@@ -6,6 +6,7 @@ Without a folder it prints the summary that is stored in ``benchmarks/results``.
 """
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -49,10 +50,11 @@ def summarise_races(study: optuna.Study) -> dict[str, Any]:
     }
 
 
-def fresh_runs(runs: Runs, config: Mapping[str, Any], problems: str) -> Floats | None:
-    """Seeds x problems x measures, or ``None`` if some are still to be run."""
-    found = [[runs.find(config, name, seed) for name in SETS[problems]] for seed in FRESH_SEEDS]
-    return None if any(None in row for row in found) else np.array(found)[:, :, :3]
+def fresh_runs(runs: Runs, config: Mapping[str, Any], problems: str) -> Floats:
+    """Seeds x problems x measures, for the seeds that have been run."""
+    rows = ([runs.find(config, name, seed) for name in SETS[problems]] for seed in FRESH_SEEDS)
+    finished = list(itertools.takewhile(all, rows))
+    return np.array(finished).reshape(-1, len(SETS[problems]), 4)[:, :, : len(MEASURES)]
 
 
 def ratios(ours: Floats, manual: Floats, floor: float) -> dict[str, list[float]]:
@@ -68,9 +70,11 @@ def ratios(ours: Floats, manual: Floats, floor: float) -> dict[str, list[float]]
 def summarise_set(folder: Path, problems: str) -> dict[str, Any]:
     runs, configs = Runs(folder / "runs.sqlite"), contestants(folder, problems)
     tables = {name: fresh_runs(runs, config, problems) for name, config in configs.items()}
-    manual, floor = tables["manual"], error_floor(SETS[problems])
+    n_seeds, floor = min(map(len, tables.values())), error_floor(SETS[problems])
+    tables = {name: table[:n_seeds] for name, table in tables.items() if n_seeds}
     made = [(seed, run) for name, seed, run in runs.all() if name in SETS[problems]]
     return {
+        "n_fresh_seeds": n_seeds,
         "distinct_runs": len(made),
         "racing_cpu_minutes": sum(r.cpu_seconds for s, r in made if s not in FRESH_SEEDS) / 60,
         "judging_cpu_minutes": sum(r.cpu_seconds for s, r in made if s in FRESH_SEEDS) / 60,
@@ -82,14 +86,13 @@ def summarise_set(folder: Path, problems: str) -> dict[str, Any]:
         "fresh_seeds": {
             name: {
                 "params": dict(configs[name]),
-                "ratios": ratios(table, manual, floor),
+                "ratios": ratios(table, tables["manual"], floor),
                 "mean_size": table[:, :, 2].mean(),
                 "medians": None
                 if name.startswith(BOTH)
                 else dict(zip(SETS[problems], np.median(table, axis=0).tolist(), strict=True)),
             }
             for name, table in tables.items()
-            if table is not None and manual is not None
         },
     }
 

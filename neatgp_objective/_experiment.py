@@ -29,7 +29,7 @@ def run_experiment(arguments: argparse.Namespace, executor: Executor | None) -> 
         pruner=optuna_race.FriedmanPruner(),
         load_if_exists=True,
     )
-    print("Loading neat-GP. The first time, it is compiled: about 20 seconds.", flush=True)
+    print("Loading neat-GP. The first time, it is compiled: about 25 seconds.", flush=True)
     evolve([[0.0]], [0.0], n_generations=0)
 
     n_jobs = arguments.jobs if executor is None else 1
