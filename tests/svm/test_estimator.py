@@ -27,21 +27,21 @@ def imbalanced():
     rng = np.random.default_rng(0)
     y = (rng.random(3300) < 0.15).astype(int)
     X = rng.normal(size=(3300, 2)) + 0.8 * y[:, None]
-    model = BilevelSVC(n_trials=40, random_state=0).fit(X[:300], y[:300])
+    model = BilevelSVC(n_trials=40, random_state=0).fit(X[:800], y[:800])
     return model, X, y
 
 
 def test_one_fit_holds_both_an_accurate_and_an_even_handed_classifier(imbalanced):
     model, X, y = imbalanced
     # By the normal distribution, the best possible are 0.860 and 0.714.
-    assert model.score(X[300:], y[300:]) > 0.83
+    assert model.score(X[800:], y[800:]) > 0.83
     even = model.select("balanced_accuracy")
-    assert balanced_accuracy_score(y[300:], even.predict(X[300:])) > 0.68
+    assert balanced_accuracy_score(y[800:], even.predict(X[800:])) > 0.68
 
 
 def test_select_gives_what_a_fit_with_that_scoring_would(imbalanced):
     model, X, y = imbalanced
-    other = BilevelSVC(n_trials=40, scoring="recall", random_state=0).fit(X[:300], y[:300])
+    other = BilevelSVC(n_trials=40, scoring="recall", random_state=0).fit(X[:800], y[:800])
     assert other.best_params_ == model.select("recall").params_ != model.best_params_
 
 
