@@ -63,12 +63,12 @@ class Members(NamedTuple):
         return len(self.y)
 
     def take(self, rows: Indices | Mask | slice) -> Members:
-        return self._make(column[rows] for column in self)
+        return Members._make(column[rows] for column in self)
 
     def join(self, other: Members) -> Members:
         if self.size == 0:
             return other
-        return self._make(map(np.concatenate, zip(self, other, strict=True)))
+        return Members._make(map(np.concatenate, zip(self, other, strict=True)))
 
     def total_violation(self) -> Array:
         return self.violation + self.follower_violation

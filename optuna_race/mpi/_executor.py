@@ -28,7 +28,7 @@ def executor() -> Iterator[Executor | None]:
     is aborted with that exception's exit status.
 
     Example:
-        >>> with mpi.executor() as pool:
+        >>> with mpi.executor() as pool:  # doctest: +SKIP
         ...     study = optuna.create_study(sampler=RaceSampler(), pruner=FriedmanPruner())
         ...     optuna_race.optimize(study, objective, max_runs=1000, executor=pool)
     """

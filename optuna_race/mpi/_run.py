@@ -33,7 +33,7 @@ def run(
         >>> def main(storage):
         ...     study = optuna.create_study(study_name="x", storage=storage, load_if_exists=True)
         ...     study.optimize(objective, n_trials=100)
-        >>> if storage := mpi.run(main, "tuning.log"):
+        >>> if storage := mpi.run(main, "tuning.log"):  # doctest: +SKIP
         ...     print(optuna.load_study(study_name="x", storage=storage).best_params)
     """
     # Not at the top, so that an executor's workers never load Optuna.

@@ -55,7 +55,7 @@ class Layout:
                 values = self.rows[:, column]
                 # Steps on a log scale are uneven, so only the points can tell where they lie.
                 if len(seen := np.unique(values[~np.isnan(values)])) == levels:
-                    self._steps[column] = seen
+                    self._steps[int(column)] = seen
 
     def point(self, row: Floats) -> Point:
         return dict(zip(self.names, row.tolist(), strict=True))
@@ -113,7 +113,7 @@ class Layout:
         open_levels[columns, levels[~on]] = False
         open_levels[columns, levels[on]] = True
         rules_out = ~((rows >= low) & (rows <= high) & open_levels[columns, levels])[~on]
-        found = []
+        found: list[Condition] = []
         while len(found) < _MAX_PARENTS and rules_out.any():
             # A narrow interval fits a few points by chance, so categoricals win ties.
             best = int((rules_out.sum(axis=0) + is_choice / 2).argmax())
