@@ -28,18 +28,18 @@ class TimedSampler(HBLEMOSampler):
         self._timed(super().after_trial, arguments)
 
     def _timed(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        start = time.perf_counter()
+        start = time.process_time()
         result = method(*arguments)
-        self.seconds += time.perf_counter() - start
+        self.seconds += time.process_time() - start
         return result
 
 
 def solve(n_trials: int | None) -> None:
     sampler = HBLEMOSampler(TP2.problem, seed=0)
     study = optuna.create_study(directions=TP2.directions, sampler=sampler)
-    start = time.perf_counter()
+    start = time.process_time()
     study.optimize(TP2, n_trials=n_trials)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     igd = moocore.igd([trial.values for trial in archive(study)], TP2.front(1000))
     print(
         f"{len(study.get_trials(deepcopy=False)):,} trials, {follower_evaluations(study):,} "
@@ -50,12 +50,12 @@ def solve(n_trials: int | None) -> None:
 def scale(n_trials: int) -> None:
     sampler = TimedSampler(TP2.problem, stop_on_convergence=False, seed=0)
     study = optuna.create_study(directions=TP2.directions, sampler=sampler)
-    block = n_trials // 10
+    block = min(n_trials, 10_000)
     print("| trials | sampler, ms a trial | all, ms a trial | peak memory, MB |\n|---|---|---|---|")
     for done in range(block, n_trials + 1, block):
-        sampler.seconds, start = 0.0, time.perf_counter()
+        sampler.seconds, start = 0.0, time.process_time()
         study.optimize(TP2, n_trials=block)
-        inside, total = (1e3 * s / block for s in (sampler.seconds, time.perf_counter() - start))
+        inside, total = (1e3 * s / block for s in (sampler.seconds, time.process_time() - start))
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"| {done:,} | {inside:.2f} | {total:.2f} | {megabytes:.0f} |", flush=True)
 
