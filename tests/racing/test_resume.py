@@ -11,6 +11,7 @@ import pytest
 from optuna.trial import TrialState
 
 from optuna_race import RaceObjective, RaceSampler, elites, open_journal, optimize, races, runs
+from optuna_race._format import candidate_of
 from tests.racing.killer import open_study
 from tests.racing.targets import (
     Recorder,
@@ -153,7 +154,9 @@ def test_the_same_budget_does_nothing_and_a_larger_one_extends(variant, log):
     for trial in returned:
         (first,) = (elite for elite in old if elite.params == trial.params)
         assert first.intermediate_values.items() <= trial.intermediate_values.items()
-        assert {r.candidate for r in runs(study) if r.trial == trial.number} <= {first.number}
+        assert {r.candidate for r in runs(study) if r.trial == trial.number} <= {
+            candidate_of(first)
+        }
 
 
 @dataclass
@@ -198,6 +201,7 @@ def test_a_parameter_that_changed_its_choices_is_named():
 @pytest.mark.parametrize("kind", ["journal", "sqlite"])
 def test_a_second_driver_is_refused(kind, tmp_path):
     rival = f"""
+from optuna_race._format import candidate_of
 from tests.racing.killer import *
 optimize(open_study({str(tmp_path)!r}, {kind!r}, "gaussian"), mixed(), max_runs=99)
 """
