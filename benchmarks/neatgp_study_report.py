@@ -59,7 +59,7 @@ def fresh_runs(runs: Runs, config: Mapping[str, Any], problems: str) -> Floats:
 
 def ratios(ours: Floats, manual: Floats, floor: float) -> dict[str, list[float]]:
     """Geometric mean ratios, paired by problem and seed, with 95% intervals over seeds."""
-    logs = np.log(np.clip(ours, floor, 1e300)) - np.log(np.clip(manual, floor, 1e300))
+    logs = np.log(np.clip(ours, floor, 1e300)) - np.log(np.clip(manual[: len(ours)], floor, 1e300))
     by_seed = logs.mean(axis=1)
     picks = np.random.default_rng(0).integers(len(by_seed), size=(_N_RESAMPLES, len(by_seed)))
     low, high = np.percentile(by_seed[picks].mean(axis=1), [2.5, 97.5], axis=0)
@@ -70,11 +70,9 @@ def ratios(ours: Floats, manual: Floats, floor: float) -> dict[str, list[float]]
 def summarise_set(folder: Path, problems: str) -> dict[str, Any]:
     runs, configs = Runs(folder / "runs.sqlite"), contestants(folder, problems)
     tables = {name: fresh_runs(runs, config, problems) for name, config in configs.items()}
-    n_seeds, floor = min(map(len, tables.values())), error_floor(SETS[problems])
-    tables = {name: table[:n_seeds] for name, table in tables.items() if n_seeds}
+    manual, floor = tables["manual"], error_floor(SETS[problems])
     made = [(seed, run) for name, seed, run in runs.all() if name in SETS[problems]]
     return {
-        "n_fresh_seeds": n_seeds,
         "distinct_runs": len(made),
         "racing_cpu_minutes": sum(r.cpu_seconds for s, r in made if s not in FRESH_SEEDS) / 60,
         "judging_cpu_minutes": sum(r.cpu_seconds for s, r in made if s in FRESH_SEEDS) / 60,
@@ -86,13 +84,15 @@ def summarise_set(folder: Path, problems: str) -> dict[str, Any]:
         "fresh_seeds": {
             name: {
                 "params": dict(configs[name]),
-                "ratios": ratios(table, tables["manual"], floor),
+                "n_seeds": len(table),
+                "ratios": ratios(table, manual, floor),
                 "mean_size": table[:, :, 2].mean(),
                 "medians": None
                 if name.startswith(BOTH)
                 else dict(zip(SETS[problems], np.median(table, axis=0).tolist(), strict=True)),
             }
             for name, table in tables.items()
+            if 0 < len(table) <= len(manual)
         },
     }
 
@@ -124,13 +124,14 @@ def print_set(summary: Mapping[str, Any]) -> None:
         ),
     )
     print_table(
-        ["setting", ", ".join(RANGES), "training RMSE", "test RMSE", "size", "nodes"],
+        ["setting", ", ".join(RANGES), "training RMSE", "test RMSE", "size", "nodes", "seeds"],
         (
             [
                 name,
                 ", ".join(f"{value:.2f}" for value in entry["params"].values()),
                 *(_interval(*entry["ratios"][measure]) for measure in MEASURES),
                 f"{entry['mean_size']:.0f}",
+                entry["n_seeds"],
             ]
             for name, entry in judged.items()
         ),
