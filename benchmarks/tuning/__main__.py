@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=names, default=names)
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, default=TUNERS)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=tables.N_SEEDS)
     parser.add_argument("--results", type=Path, default=results.DEFAULT_PATH)
     args = parser.parse_args()
 

@@ -12,6 +12,7 @@ from benchmarks.tuning.scenarios import DEVELOPMENT, HELD_OUT
 
 Entry = tuple[str, int]
 
+N_SEEDS = 20
 _PEERS = ("r-irace", "tpe", "random")
 # Ours, and the peers whose best it is set against.
 _CLAIMS: list[tuple[Entry, list[Entry]]] = [
@@ -48,17 +49,20 @@ def _costs(results: Results, tuners: Sequence[str], names: Sequence[str], unit: 
     entries = {key[1:] for key in results if key[0] in names and key[1] in tuners}
     rows = [["tuner", unit, *names]]
     for entry in sorted(entries, key=lambda entry: (entry[1], tuners.index(entry[0]))):
-        cells = [_shown(_estimate(results, name, entry)) for name in names]
+        cells = [_shown(results, name, entry) for name in names]
         rows.append([entry[0], f"{entry[1]:,}", *cells])
     return _markdown(rows)
 
 
-def _shown(estimate: tuple[float, float] | None) -> str:
+def _shown(results: Results, name: str, entry: Entry) -> str:
+    estimate, n_seeds = _estimate(results, name, entry), len(results[name, *entry])
     if estimate is None:
         return ""
     mean, error = estimate
     digits = max(0, 1 - math.floor(math.log10(error or 1)))
-    return f"{mean:.{digits}f} ± {error:.{digits}f}"
+    return f"{mean:.{digits}f} ± {error:.{digits}f}" + (
+        f" ({n_seeds} seeds)" if n_seeds < N_SEEDS else ""
+    )
 
 
 def _gains(results: Results, names: Sequence[str]) -> str:

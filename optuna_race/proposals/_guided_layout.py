@@ -50,7 +50,7 @@ class Layout:
         self.known = self.features(self.rows)
         self._conditions = self._infer_conditions()
         self._steps: dict[int, Floats] = {}
-        for column in self.ordered:
+        for column in self.ordered.tolist():
             if 0 < (levels := axes[self.names[column]].levels) <= len(points):
                 values = self.rows[:, column]
                 # Steps on a log scale are uneven, so only the points can tell where they lie.

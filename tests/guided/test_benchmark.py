@@ -18,5 +18,5 @@ def test_tables_give_means_standard_errors_and_gains(tmp_path):
     for seed, cost in enumerate([10, 18]):
         results.append(path, "bowl", "r-irace", 3000, seed, cost)
     report = tables.report(results.read(path), ["guided", "r-irace"], [])
-    assert "| 4.0 ± 3.0 |" in report
+    assert "| 4.0 ± 3.0 (2 seeds) |" in report
     assert "| +2.0 |" in report
