@@ -44,7 +44,7 @@ def race(*, pruner=None, n_candidates=None, n_instances=20, levels=None, options
         {"options": {"deterministic": True}, "n_instances": 1},
         {"options": {"deterministic": True}, "n_instances": 7},
     ],
-    ids=str,
+    ids=lambda case: "-".join(case) or "defaults",
 )
 def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_runs):
     study, objective = race(max_runs=max_runs, **case)
