@@ -133,5 +133,7 @@ def _curves() -> Floats:
     values, vectors = np.linalg.eigh(kernel)
     shapes = vectors[:, -_N_CURVES:] * np.sqrt(values[-_N_CURVES:])
     shapes /= np.sqrt((shapes**2).sum(axis=1).mean())
+    # The signs and the last digits vary with the BLAS and its number of threads.
+    shapes = (shapes * np.sign(shapes[0])).round(6)
     grid = np.linspace(0, 1, _GRID + 1)
     return np.column_stack([np.interp(grid, knots, shape) for shape in shapes.T])

@@ -22,6 +22,7 @@ _EDGE_PENALTY = 0.07
 # runs that ranks hardly show. So it takes evidence to go there.
 _END_PENALTY, _END_WIDTH = 0.2, 0.015
 _BELOW_ONE = 1 - 1e-9
+_DECIMALS = 7
 
 
 class Search:
@@ -70,7 +71,7 @@ class Search:
             outcomes = self._expected(moves, weights)
             # Parameters mostly act on their own, so all the good moves are also tried at once.
             merged = rows.copy()
-            for move in np.argsort(-outcomes, axis=0):
+            for move in np.argsort(-outcomes, axis=0, kind="stable"):
                 good = climbers[outcomes[move, climbers] < values]
                 column = columns[move[good], good]
                 merged[good, column] = moves[move[good], good, column]
@@ -86,7 +87,8 @@ class Search:
         features = self._layout.features(flat)
         means = np.column_stack([process.mean(features) for process in self._processes])
         values = self._scalar(means.reshape(*rows.shape[:2], -1), weights)
-        return values + self._edginess(flat).reshape(values.shape)
+        # Many moves change nothing, and rounding errors must not be what breaks those ties.
+        return (values + self._edginess(flat).reshape(values.shape)).round(_DECIMALS)
 
     def _trade_offs(self, count: int) -> Floats:
         return self._rng.dirichlet(np.ones(len(self._processes)), count)

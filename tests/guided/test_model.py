@@ -6,12 +6,14 @@ import pytest
 from scipy import optimize, stats
 from sklearn.gaussian_process.kernels import Matern
 
+import optuna_race
 from optuna_race.proposals._base import Round
 from optuna_race.proposals._guided import Guided, by_model
 from optuna_race.proposals._guided_evidence import WINDOW, gather, slot_scores, window
 from optuna_race.proposals._guided_layout import Layout
 from optuna_race.proposals._guided_process import Process, _matern, prior
 from optuna_race.race._history import Axis, History
+from tests.racing.targets import mixed, new_study
 
 REAL = Axis(0, True)
 AXES = {"x": REAL, "y": REAL, "idle": REAL, "kind": Axis(3, False)}
@@ -146,3 +148,18 @@ def test_conditions_are_learnt_from_the_points():
     points = [suggest(dict(zip(names, row, strict=True))) for row in rows]
     expected = [[point.get(name, np.nan) for name in names] for point in points[100:]]
     np.testing.assert_allclose(Layout(axes, points[:100]).as_run(rows[100:]), expected)
+
+
+def test_rounding_errors_in_the_model_do_not_change_a_study(monkeypatch):
+    """They differ between processors, and with the number of threads."""
+
+    def tried():
+        study = new_study("guided")
+        optuna_race.optimize(study, mixed(), max_runs=200)
+        return [trial.params for trial in study.trials]
+
+    expected, exact, rng = tried(), Process.mean, np.random.default_rng(0)
+    monkeypatch.setattr(
+        Process, "mean", lambda *args: (mean := exact(*args)) + rng.normal(0, 1e-14, len(mean))
+    )
+    assert tried() == expected
