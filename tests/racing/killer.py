@@ -67,7 +67,9 @@ def main(folder, kind, variant, max_runs):
         if kind == "journal" and kills % 3 == 0:
             with Path(folder, "study").open("ab") as journal:
                 journal.write(b'{"op_code":9,"worker_id":"torn')
-        if kind == "journal" and kills == 3 and not Path(folder, "study.lock").is_symlink():
+        if kind == "journal" and kills == 3:
+            # The lock of a dead Optuna writer, in place of any that the kill left.
+            Path(folder, "study.lock").unlink(missing_ok=True)
             Path(folder, "study.lock").symlink_to(Path(folder, "study"))
 
 
