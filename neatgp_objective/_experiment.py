@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial
 import optuna_race
 from neatgp_objective._evolve import evolve
 from neatgp_objective._objective import RANGES, NeatGPObjective, error_floor, geometric_mean
+from optuna_race._text import text_table
 
 _MOST_SHOWN = 5
 
@@ -91,9 +92,8 @@ def _table(validation: optuna_race.Validation, floor: float) -> str:
         ]
         for entry in [validation.baseline, *validation.entries]
     ]
-    widths = [max(len(row[k]) for row in rows) for k in range(len(header))]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
-    return "\n".join([*lines, "", "Errors are geometric means; sizes are mean nodes a tree."])
+    table = text_table(rows, align=str.rjust)
+    return f"{table}\n\nErrors are geometric means; sizes are mean nodes a tree."
 
 
 def _cells(params: Mapping[str, float], runs: Sequence[optuna_race.Run], floor: float) -> list[str]:

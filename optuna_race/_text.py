@@ -1,13 +1,19 @@
 """Numbers and tables for a terminal."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
-def text_table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(cell.ljust(w) for cell, w in zip(row, widths, strict=True)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
+def text_table(
+    rows: Sequence[Sequence[str]],
+    *,
+    align: Callable[[str, int], str] = str.ljust,
+    widest: int = sys.maxsize,
+) -> str:
+    """A cell beyond ``widest`` sticks out, so that one long value does not stretch every row."""
+    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(align, row, widths)).rstrip() for row in rows)
 
 
 def shown(value: Any) -> str:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import threading
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-import filelock
+import fasteners
 import numba
 import numpy as np
 from numba.extending import intrinsic
@@ -98,7 +99,8 @@ def _one_compiler_at_a_time(cache_folder: str | None) -> Iterator[None]:
     """
     with contextlib.ExitStack() as stack:
         if cache_folder is not None:
-            with contextlib.suppress(OSError, NotImplementedError):
-                lock = filelock.FileLock(Path(cache_folder, "compile.lock"), _LOCK_SECONDS)
-                stack.enter_context(lock)
+            lock = fasteners.InterProcessLock(Path(cache_folder, "compile.lock"))
+            with contextlib.suppress(OSError, threading.ThreadError):
+                if lock.acquire(timeout=_LOCK_SECONDS):
+                    stack.callback(lock.release)
         yield

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from optuna_race._target import Result
+from optuna_race._text import text_table
 from optuna_race.scenario._parameters import ParameterSpace, value_text
 from optuna_race.scenario._rehearsal import Rehearsal
 from optuna_race.scenario._scenario import Scenario
@@ -107,6 +109,4 @@ def _number(value: Any) -> str:
 
 
 def _table(lines: Iterable[Sequence[str]]) -> str:
-    rows = list(lines)
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+    return textwrap.indent(text_table(list(lines), widest=_WIDEST_COLUMN), "  ")
