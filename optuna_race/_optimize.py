@@ -22,8 +22,8 @@ from optuna_race._objective import RaceObjective, check_objective
 from optuna_race._optuna import Store
 from optuna_race._pruners import rule_of
 from optuna_race._sampler import RaceSampler
-from optuna_race._streaming.rounds import Settings
 from optuna_race._target import Run
+from optuna_race._variants import Settings
 from optuna_race._workers.pool import open_workers
 from optuna_race.race._capping import Capping
 from optuna_race.race._seeds import Purpose, generator

@@ -9,6 +9,7 @@ from optuna.pruners import BasePruner, NopPruner
 from optuna.trial import FrozenTrial
 
 from optuna_race._checks import check_confidence, check_count, check_optional_count
+from optuna_race._streaming.roles import role_of
 from optuna_race._streaming.stream import stream_of
 from optuna_race.race._friedman import friedman_test, friedman_wins
 from optuna_race.race._race import Rule
@@ -18,7 +19,7 @@ from optuna_race.race._t_test import Correction, mean_costs, t_test_survivors, t
 _FIRST_TEST_UNDER_OTHER_SAMPLERS = 3
 
 
-class _RacePruner(BasePruner):
+class RacePruner(BasePruner):
     def __init__(
         self, *, confidence: float = 0.95, first_test: int | None = None, each_test: int = 1
     ) -> None:
@@ -48,10 +49,12 @@ class _RacePruner(BasePruner):
         n_steps = len(trial.intermediate_values)
         if n_steps < first_test or (n_steps - first_test) % each_test:
             return False
+        if (role := role_of(trial)) is not None and n_steps < role.quota:
+            return False
         table = stream.beside_rivals(study, trial)
         if table is None or len(table) < first_test:
             return False
-        return not self.survivors(table)[-1]
+        return stream.stops_scout(trial, table) or not self.survivors(table)[-1]
 
     @abc.abstractmethod
     def _survivors(self, costs: Floats) -> Mask: ...
@@ -63,12 +66,13 @@ class _RacePruner(BasePruner):
     def _scores(self, costs: Floats) -> Floats: ...
 
 
-class FriedmanPruner(_RacePruner):
+class FriedmanPruner(RacePruner):
     """Drop the candidates that rank significantly worse than the best, as F-Race does.
 
     Only ranks within a slot count, so instances may differ in scale. Under ``study.optimize`` it
     works with any sampler: report each cost with a step that names its instance, and the trial is
-    tested against the best completed trials on the steps that they share.
+    tested against the best completed trials on the steps that they share. Under the variant
+    ``guided`` it also stops the trials that were drawn only to feed the model.
 
     Example:
         >>> import optuna
@@ -97,7 +101,7 @@ class FriedmanPruner(_RacePruner):
         return mean_ranks(costs)
 
 
-class TTestPruner(_RacePruner):
+class TTestPruner(RacePruner):
     """Drop the candidates whose mean cost is significantly worse than the lowest.
 
     Use it when the size of a difference matters and instances are alike in scale, as with run

@@ -9,9 +9,9 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._checks import check_optional_count
-from optuna_race._streaming.rounds import Settings, picker_for
+from optuna_race._streaming.rounds import picker_for
 from optuna_race._streaming.stream import stream_of
-from optuna_race._variants import DEFAULT_VARIANT, VARIANTS, Variant
+from optuna_race._variants import DEFAULT_VARIANT, VARIANTS, Settings, Variant
 from optuna_race.race._seeds import fresh_seed
 
 

@@ -24,6 +24,14 @@ class Variant(NamedTuple):
     """A draw that repeats a candidate from outside the race brings that one back."""
     order: Callable[[History, Any, list[int]], list[int]] | None = None
     """Reorders a race's survivors, given its model, before they are cut to ``max_elites``."""
+    skims: bool = False
+    """Its proposal learns from little, so streaming trials and capped runs are cut shorter."""
+
+
+class Settings(NamedTuple):
+    variant: Variant
+    n_candidates: int | None
+    seed: int
 
 
 def irace(plan: IracePlan, *, soft_restart: bool = True, threshold: float = 1e-4) -> Variant:
@@ -35,6 +43,8 @@ VARIANTS: dict[str, Callable[[], Variant]] = {
     "elitism": lambda: Variant("elitism", Uniform(), PaperPlan(elitism=True), 3),
     "gaussian": lambda: Variant("gaussian", Gaussian(), PaperPlan(elitism=True), 3),
     "irace": lambda: irace(IracePlan()),
-    "guided": lambda: Variant("guided", Guided(), guided_plan, 2, revives=True, order=by_model),
+    "guided": lambda: Variant(
+        "guided", Guided(), guided_plan, 2, revives=True, order=by_model, skims=True
+    ),
 }
 DEFAULT_VARIANT = "guided"

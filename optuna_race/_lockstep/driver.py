@@ -15,10 +15,10 @@ from optuna_race._lockstep.ledger import Ledger, OpenRace
 from optuna_race._lockstep.scheduler import Budget, Scheduler, TimeIsUp
 from optuna_race._objective import RaceObjective
 from optuna_race._pruners import rule_of, schedule_of
-from optuna_race._streaming.rounds import Settings
 from optuna_race._target import Run
+from optuna_race._variants import Settings
 from optuna_race._workers.pool import Workers
-from optuna_race.race._capping import Capping
+from optuna_race.race._capping import Capping, ceiling
 from optuna_race.race._plan import Outlook, RacePlan, pilot_plan
 from optuna_race.race._race import Race
 from optuna_race.race._seeds import Purpose, generator
@@ -70,7 +70,7 @@ class Driver:
         try:
             while race := ledger.current or self._begin_race():
                 self._run_race(race)
-                if not ledger.races[-1].slots:
+                if not ledger.races[-1].slots and ledger.n_idle_races:
                     break
             self._scheduler.drain()
             self._finish()
@@ -131,8 +131,17 @@ class Driver:
             first_test=self._schedule[0],
             each_test=self._schedule[1],
             width=self._width,
-            capping=self._options.capping is not None,
+            ceiling=self._ceiling(),
         )
+
+    def _ceiling(self) -> float | None:
+        capping, budget, cutoff = self._options.capping, self._budget, self._objective._cutoff
+        if capping is None or cutoff is None or budget.max_target_time is None:
+            return None
+        # It rises from race to race, and a set number of races may be too few for that.
+        if not self._settings.variant.skims or budget.n_races is not None:
+            return None
+        return ceiling(capping, self._ledger.target_time, budget.max_target_time, cutoff)
 
     def _remaining(self) -> int | None:
         budget, ledger, spent = self._budget, self._ledger, self._scheduler.spent

@@ -47,6 +47,7 @@ class Steward:
         if any(not history.costs.get(candidate) for candidate in candidates):
             return [None] * len(candidates)
         slots = history.shared_slots(candidates)
+        slots = [slot for slot in slots if not history.all_capped(slot)] or slots
         table = history.without_failures(history.table(slots, candidates), slots)
         aggregate = self._objective._aggregate
         return [values_of(table[:, i], signs, aggregate) for i in range(len(candidates))]

@@ -133,11 +133,12 @@ class Scheduler:
     def _submit(self, pair: Pair, bound: float | None) -> bool:
         if len(self._out) >= self._workers.size:
             return False
-        bound = bound or self._objective._cutoff
-        if (limit := self._budget.max_target_time) is not None:
-            left = limit - self._ledger.target_time - sum(self._out.values())
-            if left <= 0 or left < (bound or 0):
-                return False
+        assert self._ledger.current is not None
+        plan = self._ledger.current.plan
+        bounds = bound, plan.ceiling, self._objective._cutoff
+        bound = min(filter(None, bounds), default=None)
+        if not self._has_time(bound or 0, plan.time_share):
+            return False
         candidate, slot = pair
         self._ledger.reopen(candidate)
         if candidate not in self._configs:
@@ -150,6 +151,16 @@ class Scheduler:
         self._out[pair] = bound or 0.0
         self._n_out[candidate] += 1
         return True
+
+    def _has_time(self, bound: float, share: float | None) -> bool:
+        limit = self._budget.max_target_time
+        if limit is None:
+            return True
+        spent = self._ledger.target_time + sum(self._out.values())
+        # The races that follow cannot use the last cutoff, which is why it is not shared out.
+        if share is not None and spent > share * (limit - (self._objective._cutoff or 0)):
+            return False
+        return spent < limit and bound <= limit - spent
 
     def _collect(self) -> Pair:
         job, outcome = self._workers.collect()

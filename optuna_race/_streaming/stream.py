@@ -16,6 +16,7 @@ from optuna_race._coordinates import locate
 from optuna_race._costs import raced_costs, signs_of
 from optuna_race._optuna import Picker, Store, whole_study
 from optuna_race._space import Configuration, Key
+from optuna_race._streaming.roles import Casting, role_of, stays_ahead
 from optuna_race._target import Run
 from optuna_race.race._friedman import friedman_test
 from optuna_race.race._history import History
@@ -65,6 +66,8 @@ class Stream:
         self.taken: set[Key] = set()
         self.pickers: dict[int, Picker] = {}
         self.round: tuple[int, dict[str, Any]] | None = None
+        self.casting = Casting()
+        self.scouts: dict[str, Any] | None = None
         self._n_known = 0
         self._unfinished: list[int] = []
         self._refreshed = (-1, 0.0)
@@ -109,6 +112,14 @@ class Stream:
         column = np.array([self.signs[0] * own[step] for step in steps])
         return np.column_stack([table, np.where(np.isfinite(column), column, np.inf)])
 
+    def stops_scout(self, trial: FrozenTrial, costs: Floats) -> bool:
+        """Whether the trial is a scout that has done its part. ``costs`` are beside the rivals."""
+        role = role_of(trial)
+        if role is None or role.name != "scout":
+            return False
+        finished = len(costs) == len(self.history.costs[self.rivals[0]])
+        return not finished and not stays_ahead(costs, role.quota, trial.number)
+
     def elites(self, study: Study) -> list[int]:
         """The rivals that the test cannot tell from the best, best first."""
         slots = self.history.shared_slots(self.rivals) if self.rivals else []
@@ -132,6 +143,7 @@ class Stream:
 
     def _take_in(self, trial: FrozenTrial, by_steps: bool) -> None:
         self.n_finished += 1
+        self.casting.note(trial)
         candidate, runs = _format.candidate_of(trial), _format.read_runs(trial)
         if candidate == trial.number:
             parent = trial.system_attrs.get(_format.ENTRY, {}).get("parent")

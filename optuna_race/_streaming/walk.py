@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from optuna import Study, Trial, TrialPruned
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race import _format
 from optuna_race._costs import raced_costs, reported_cost, tally, values_of
 from optuna_race._failures import PROBATION, FailureLog, broke, broken_target
 from optuna_race._sampler import RaceSampler
 from optuna_race._space import Configuration, Key, checked_config
+from optuna_race._streaming.roles import is_scout
 from optuna_race._streaming.rounds import picker_for
 from optuna_race._streaming.stream import Stream, stream_of
 from optuna_race._target import Forbidden, Job, Outcome, Run, RunContext
@@ -102,7 +103,8 @@ class _Course:
             candidate = stream.finished_keys.get(key, trial.number)
         try:
             if candidate != trial.number:
-                stream.store.set_attr(trial.number, _format.ENTRY, {"candidate": candidate})
+                entry = _stored(stream, trial).system_attrs.get(_format.ENTRY, {})
+                stream.store.set_attr(trial.number, _format.ENTRY, entry | {"candidate": candidate})
             yield candidate
         finally:
             self._under_way.discard(key)
@@ -112,8 +114,14 @@ class _Course:
     ) -> str | None:
         """Fill ``runs``. Returns why the trial stopped early, if it did."""
         known = dict(stream.runs.get(candidate, {}))
-        # While nothing has worked, each trial starts further on: the first instances may be bad.
-        start = 0 if self._works else self._n_broken
+        scout = is_scout(_stored(stream, trial))
+        # Scouts take turns over the slots, so that the model learns from all of them. Each round
+        # is shifted, or the challengers would always take the same slot's turn.
+        turn = trial.number + trial.number // self._n_slots
+        start = turn * stream.block_size if scout else 0
+        if not self._works:
+            # Each trial starts further on: the first instances may be bad.
+            start = self._n_broken
         for step in range(self._n_slots):
             slot = (start + step) % self._n_slots
             run = known.get(slot) or self._run(stream, trial, candidate, config, slot)
@@ -125,7 +133,7 @@ class _Course:
             if not self._works and len(runs) >= _RUNS_ON_PROBATION:
                 return "failed its first runs"
             if len(stream.signs) == 1 and trial.should_prune():
-                return f"lost the test after {len(runs)} slots"
+                return f"{'was outranked' if scout else 'lost the test'} after {len(runs)} slots"
         return None
 
     def _run(self, stream: Stream, trial: Trial, candidate: int, config: object, slot: int) -> Run:
@@ -146,6 +154,12 @@ class _Course:
             self._n_broken += 1
             if self._n_broken % PROBATION == 0:
                 raise broken_target(run, outcome, PROBATION)
+
+
+def _stored(stream: Stream, trial: Trial) -> FrozenTrial:
+    stored = stream.store.trial(trial.number)
+    assert stored is not None
+    return stored
 
 
 def _agree_on(setup: dict[str, Any], stream: Stream, number: int) -> dict[str, Any]:

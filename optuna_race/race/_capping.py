@@ -8,6 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _STATISTICS = {"median": np.median, "mean": np.mean, "best": np.min, "worst": np.max}
+# The ceiling starts where the time buys this many runs.
+_FEWEST_RUNS = 256
+# It then stays at this part of the time spent, so it doubles with each race that it cuts short.
+_PART_OF_SPENT = 1 / 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +53,22 @@ def allowance(capping: Capping, elite_times: NDArray[np.float64]) -> float:
 def bound(capping: Capping, allowed: float, used: float, n_slots: int, cutoff: float) -> float:
     """The bound for the last of ``n_slots`` runs, after the others took ``used``."""
     left = allowed - used if allowed > used else allowed / n_slots
-    if capping.digits is not None:
-        left = math.ceil(left * 10**capping.digits) / 10**capping.digits
-    return min(left, cutoff) if left > 0 else cutoff
+    return min(_rounded(capping, left), cutoff) if left > 0 else cutoff
+
+
+def ceiling(capping: Capping, spent: float, budget: float, cutoff: float) -> float | None:
+    """A bound for every run, from the target time; ``None`` once that would reach the cutoff.
+
+    Elites set no useful pace until one of them is fast, and finding that one with the whole cutoff
+    for each run can take all of a small budget.
+    """
+    highest = _rounded(
+        capping, max(budget / _FEWEST_RUNS, spent * _PART_OF_SPENT) + capping.min_time
+    )
+    return highest if highest < cutoff else None
+
+
+def _rounded(capping: Capping, time: float) -> float:
+    if capping.digits is None:
+        return time
+    return float(math.ceil(time * 10**capping.digits) / 10**capping.digits)

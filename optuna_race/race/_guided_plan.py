@@ -43,6 +43,7 @@ def guided_plan(outlook: Outlook, history: History, rng: np.random.Generator) ->
 def _search(outlook: Outlook, history: History, races_left: float) -> RacePlan | None:
     """``None`` if it would eat into the budget of the closing race."""
     size, length = _size(outlook, history), _length(outlook)
+    time_share = None
     if outlook.remaining is not None:
         spare = outlook.remaining - _reserve(outlook, history)
         if races_left < math.inf:
@@ -53,9 +54,17 @@ def _search(outlook: Outlook, history: History, races_left: float) -> RacePlan |
             if 2 * spare < size * length or spare // length < _MIN_SIZE:
                 return None
             size = spare // length
+        # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
+        time_share = (outlook.spent + spare) / (outlook.spent + outlook.remaining)
     n_elites = min((1 if size < 10 else 2) * history.n_objectives**2, max(1, size // 3))
     plan = _race(outlook, history, size, outlook.elites[:n_elites], length)
-    return dataclasses.replace(plan, min_survivors=n_elites, max_elites=n_elites)
+    return dataclasses.replace(
+        plan,
+        min_survivors=n_elites,
+        max_elites=n_elites,
+        ceiling=outlook.ceiling,
+        time_share=time_share,
+    )
 
 
 def _closing(outlook: Outlook, history: History) -> RacePlan | None:
@@ -139,10 +148,14 @@ def _race(
     supply, length = outlook.supply, outlook.supply.available(length)
     if outlook.untried is not None:
         size = min(size, len(history.points) + outlook.untried)
-    slots = list(range(outlook.n_seen, outlook.n_seen + length))
+    start = outlook.n_seen
+    # A slot that was begun and not met has used up one race's time, and would use up this one's.
+    while outlook.width == 1 and start in history.by_slot:
+        start += supply.block_size
+    slots = list(range(start, start + length))
     if supply.limit is not None:
         # There is one pass of slots, so go round it.
-        start = outlook.races[-1].slots[-1] + 1 if outlook.races else 0
+        start = next((race.slots[-1] + 1 for race in reversed(outlook.races) if race.slots), 0)
         slots = [(start + step) % supply.limit for step in range(length)]
     total = outlook.spent + (outlook.remaining or 0)
     return RacePlan(

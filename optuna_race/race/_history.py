@@ -61,6 +61,10 @@ class History:
     def has(self, candidate: int, slot: int) -> bool:
         return slot in self.costs.get(candidate, ())
 
+    def all_capped(self, slot: int) -> bool:
+        """Such a slot says nothing about anyone."""
+        return all((candidate, slot) in self.capped for candidate in self.by_slot[slot])
+
     def table(self, slots: Sequence[int], candidates: Sequence[int]) -> Floats:
         """Slots x candidates x objectives; every one of these runs must have been made."""
         columns = [self.costs[candidate] for candidate in candidates]

@@ -45,6 +45,10 @@ class RacePlan:
     """It is meant to pick the winner, so its new candidates are best guesses, not experiments."""
     slack: float | None = 1.0
     """Under capping, the variant's own slack; ``None`` gives every run the whole cutoff."""
+    ceiling: float | None = None
+    """Under capping, the highest bound of any run, the elites' included."""
+    time_share: float | None = None
+    """It is cut short once the study has spent this share of its target time."""
 
     @property
     def first_unlisted(self) -> int:
@@ -82,7 +86,8 @@ class Outlook(NamedTuple):
     """Like ``first_test`` in slots, so a multiple of the block size."""
     width: int = 1
     """The workers to keep supplied: 1 unless the user gave up reproducibility for that."""
-    capping: bool = False
+    ceiling: float | None = None
+    """Under capping, the bound that the target time can afford for a run of the search."""
 
     @property
     def elites(self) -> list[int]:
@@ -118,4 +123,13 @@ def pilot_plan(outlook: Outlook) -> RacePlan:
     """A few runs whose times turn a budget of time into one of runs, and set the first caps."""
     n_slots = outlook.supply.available(max(2, outlook.supply.block_size))
     slots = list(range(n_slots))
-    return RacePlan(3, slots, n_slots, n_seen=0, first_test=None, max_elites=1, kind="pilot")
+    return RacePlan(
+        3,
+        slots,
+        n_slots,
+        n_seen=0,
+        first_test=None,
+        max_elites=1,
+        kind="pilot",
+        ceiling=outlook.ceiling,
+    )

@@ -15,10 +15,12 @@ def suggest_sixty(trial):
     return {"a": trial.suggest_int("a", 1, 20), "b": trial.suggest_categorical("b", "xyz")}
 
 
-def check(seed):
+def check(seed, max_target_time=None):
     pick = random.Random(seed).choice
     n_objectives, block_size = pick([1, 1, 1, 2]), pick([1, 1, 1, 3])
     cutoff = pick([None, 1.5]) if n_objectives == 1 else None
+    if max_target_time:
+        n_objectives, cutoff = 1, 1.5
     deterministic, failing, noise = pick([False, True]), pick([0, 0, 0.2]), pick([0, 0.3, 5])
 
     def target(config, instance, seed):
@@ -49,10 +51,12 @@ def check(seed):
         directions=["minimize"] * n_objectives,
     )
     options = {"n_races": pick([None, None, 1, 4]), "capping": bool(cutoff) and pick([False, True])}
+    options["max_target_time"] = max_target_time
     max_runs = pick([3, 11, 40, 100])
     for budget in (max_runs, 2 * max_runs):
         optimize(study, objective, max_runs=budget, **options)
         assert 0 < len(runs(study)) == len(run.calls) <= budget
+        assert sum(made.time for made in runs(study)) <= (max_target_time or math.inf)
         assert len({call[:2] if deterministic else call for call in run.calls}) == len(run.calls)
         assert not study.get_trials(states=[TrialState.RUNNING])
         assert {trial.state for trial in elites(study)} == {TrialState.COMPLETE}
@@ -66,3 +70,8 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(100))
 def test_budgets_hold_and_every_study_finishes_with_elites(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_so_does_a_budget_of_target_time(seed):
+    check(seed, max_target_time=[2, 10, 40][seed % 3])

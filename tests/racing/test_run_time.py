@@ -1,8 +1,9 @@
 import math
+import statistics
 
 import pytest
 
-from optuna_race import Capping, Result, TTestPruner, elites, optimize, runs
+from optuna_race import Capping, Result, TTestPruner, elites, optimize, races, runs
 from tests.racing.targets import bowl, distance, every_variant, new_study, noise
 
 CUTOFF = 20
@@ -63,9 +64,52 @@ def test_capping_lowers_the_time_of_the_same_number_of_runs():
     assert mean_time(True) < 0.8 * mean_time(False)
 
 
-def test_bounds_can_be_whole_seconds():
-    study = new_study("irace")
-    optimize(study, timed(), max_runs=150, capping=Capping(digits=0))
+def steep(config, instance, seed, *, context):
+    """Most configurations need more than the cutoff, and the best a hundredth of it."""
+    return min(0.2 * true_time(config, seed) ** 3, context.bound)
+
+
+def test_capping_finds_in_half_the_time_what_no_capping_does():
+    def regret(capping, budget):
+        studies = [new_study("guided", seed=seed) for seed in range(5)]
+        for study in studies:
+            optimize(study, timed(steep), max_target_time=budget * CUTOFF, capping=capping)
+        return statistics.mean(distance(study.best_params) for study in studies)
+
+    assert regret(True, 8) < regret(False, 16)
+
+
+def test_a_ceiling_rises_until_runs_finish_and_is_gone_in_the_closing_race():
+    study = new_study("guided")
+    slow = timed(lambda config, instance, seed: 3 + distance(config))
+    optimize(study, slow, max_target_time=30 * CUTOFF, capping=True)
+    made = runs(study)
+    assert {run.status for run in made if run.race == 1} == {"capped"}
+    assert {run.bound for run in made if run.race == len(races(study))} == {CUTOFF}
+    # Slots on which everyone was capped must not count against the winner.
+    assert 3 < study.best_value < 3.2
+
+
+@pytest.mark.parametrize("capping", [False, True])
+def test_a_race_that_times_out_leaves_time_for_the_closing_one(capping):
+    def run(config, instance, seed, *, context):
+        # One slot, met when half of the time is spent, is too hard for everyone.
+        hard.setdefault(seed, sum(spent) > 10 * CUTOFF and not any(hard.values()))
+        spent.append(context.bound if hard[seed] else min(0.5 + distance(config), context.bound))
+        return spent[-1]
+
+    study, spent, hard = new_study("guided"), [], {}
+    optimize(study, timed(run), max_target_time=20 * CUTOFF, capping=capping)
+    number = min(run.race for run in runs(study) if hard[run.seed])
+    closing = races(study)[number]
+    assert len(closing.candidates) > 1
+    assert len(closing.slots) > 1
+
+
+@pytest.mark.parametrize("variant", ["irace", "guided"])
+def test_bounds_can_be_whole_seconds(variant):
+    study = new_study(variant)
+    optimize(study, timed(), max_runs=150, max_target_time=700, capping=Capping(digits=0))
     bounds = {run.bound for run in runs(study)}
     assert len(bounds) > 1
     assert all(bound == int(bound) for bound in bounds)
