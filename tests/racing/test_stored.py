@@ -29,6 +29,9 @@ def two_costs(config, instance, seed):
     return config["x0"], config["x1"] - config["x0"]
 
 
+OPTIONS = {"two-costs": {"run": two_costs}, "scouted": {"n_slots": 4}, "capped": {"cutoff": 2}}
+
+
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize(
     ("name", "variant"),
@@ -37,6 +40,8 @@ def two_costs(config, instance, seed):
         ("finished", "irace"),
         ("two-costs", "gaussian"),
         ("streaming", "gaussian"),
+        ("scouted", "guided"),
+        ("capped", "guided"),
     ],
 )
 def test_a_stored_study_opens_whole_and_goes_on(version, name, variant, tmp_path):
@@ -45,8 +50,8 @@ def test_a_stored_study_opens_whole_and_goes_on(version, name, variant, tmp_path
     assert summary(optuna.load_study(study_name=name, storage=storage)) == expected
 
     study = new_study(variant, storage=storage, study_name=name)
-    objective = bowl(run=two_costs) if name == "two-costs" else bowl()
-    if name == "streaming":
+    objective = bowl(**OPTIONS.get(name, {}))
+    if name in ("streaming", "scouted"):
         study.optimize(objective, n_trials=5)
     else:
         optimize(study, objective, max_runs=250, dashboard=False)
