@@ -27,7 +27,7 @@ from neatgp_objective._objective import SETS
 from neatgp_objective._run import split_of
 
 VARIANTS = ("original", "elitism", "gaussian")
-BOTH = "both"  # the gaussian variant, raced on error and size
+BOTH = "both"  # the guided variant, raced on error and size
 STANDARD_GP: Mapping[str, Any] = {}  # in place of a configuration
 SEED = 0
 # A race's seeds are below 2**31, so these are fresh.
@@ -114,17 +114,20 @@ def race(folder: Path, problems: str, variant: str, arguments: argparse.Namespac
     objective = optuna_race.RaceObjective(
         plain.suggest, run, plain.instances, aggregate=plain._aggregate
     )
+    if with_size:
+        sampler, budget = optuna_race.RaceSampler("guided", seed=SEED), {"max_runs": arguments.runs}
+    else:
+        sampler = optuna_race.RaceSampler(variant, n_candidates=arguments.candidates, seed=SEED)
+        budget = {"n_races": arguments.races}
     study = optuna.create_study(
         study_name=f"{problems}-{variant}",
         storage=optuna_race.open_journal(journal_of(folder, problems, variant)),
         directions=plain.directions,
-        sampler=optuna_race.RaceSampler(
-            "gaussian" if with_size else variant, n_candidates=arguments.candidates, seed=SEED
-        ),
+        sampler=sampler,
         pruner=optuna_race.FriedmanPruner(),
         load_if_exists=True,
     )
-    optuna_race.optimize(study, objective, n_races=arguments.races, n_jobs=arguments.jobs)
+    optuna_race.optimize(study, objective, n_jobs=arguments.jobs, **budget)
 
 
 def contestants(folder: Path, problems: str) -> dict[str, Mapping[str, Any]]:
@@ -156,6 +159,7 @@ def main() -> None:
     parser.add_argument("--variants", nargs="*", choices=[*VARIANTS, BOTH])
     parser.add_argument("--candidates", type=int, default=200)
     parser.add_argument("--races", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=15_000, help=f"for the variant {BOTH}")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--race-only", action="store_true", help="leave out the fresh seeds")
     arguments = parser.parse_args()
