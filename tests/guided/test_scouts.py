@@ -133,3 +133,10 @@ def test_a_new_process_takes_over_the_scouts_of_the_race_under_way(tmp_path):
         study = new_study("guided", storage=open_journal(tmp_path / "j"))
         study.optimize(objective(), n_trials=n_trials)
     assert content(study) == content(whole)
+
+
+def test_threads_that_start_together_still_get_to_scout():
+    study = new_study("guided")
+    study.optimize(objective(), n_trials=80, n_jobs=16)
+    assert np.median(lengths(study.trials[50:])) == 2
+    assert len({str(trial.params) for trial in study.trials}) == 80
