@@ -21,6 +21,8 @@ _MAX_SLOTS = 128
 # The variance of a slot's offset, in units of the noise: ranks are relative to the company.
 _OFFSET_VARIANCE = 5.0
 _OUTLIER_WEIGHT = 0.7
+# Enough that a disaster in one run of twenty outweighs a small edge in the others.
+_DISASTER_WEIGHT = 0.3
 _MAX_OUTLIER = 30.0
 
 
@@ -82,5 +84,8 @@ def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):
         usual = 2 * (costs[first + np.rint(0.7 * (size - 1)).astype(int)] - costs[first])
         excess = np.where((usual > 0) & (usual < np.inf), (costs - costs[first]) / usual, 1)
+    beyond = np.log(excess.clip(1, _MAX_OUTLIER))
+    # A failed run has no size: in a trial's value it is only the slot's worst cost.
+    extra = _OUTLIER_WEIGHT * beyond + _DISASTER_WEIGHT * beyond**2 * np.isfinite(costs)
     back = np.argsort(order)
-    return scores[back], _OUTLIER_WEIGHT * np.log(excess.clip(1, _MAX_OUTLIER))[back]
+    return scores[back], extra[back]

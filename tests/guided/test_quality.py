@@ -56,6 +56,18 @@ def test_it_learns_to_stay_out_of_a_region_that_fails():
     assert np.mean([run.status != "ok" for run in runs[200:]]) < 0.15
 
 
+def test_it_gives_up_a_small_edge_that_brings_rare_disasters():
+    def risky(config, scale, seed):
+        luck = noise(config, seed, 2)
+        if config["x5"] > 0.6 and luck[1] > 1.3:
+            return 40 * scale
+        return scale * (1 + regret(config) - 0.3 * config["x5"] + 0.2 * luck[0])
+
+    objective = RaceObjective(suggest, risky, [1, 3, 10])
+    winners = [tuned("guided", objective, 600, seed).best_params for seed in range(12)]
+    assert sum(winner["x5"] <= 0.6 for winner in winners) >= 9
+
+
 def test_without_noise_the_best_configuration_run_is_the_winner():
     objective = RaceObjective(suggest, lambda c, i, s: regret(c), [0], deterministic=True)
     study = tuned("guided", objective, 200, 0)
