@@ -24,22 +24,24 @@ Tuner = Callable[[Scenario, int, int], Config]
 BY_RUNS: dict[str, tuple[Tuner, tuple[int, ...]]] = {
     "guided": (partial(ours.lock_step, "guided"), (1000, 300)),
     "irace": (partial(ours.lock_step, "irace"), (1000,)),
-    "streaming": (ours.streaming, (1000,)),
+    "streaming": (partial(ours.streaming, None), (1000,)),
+    "streaming-20": (partial(ours.streaming, peers.streaming_slots(1000)), (1000,)),
     "r-irace": (peers.r_irace, (1000, 3000, 300)),
     "tpe": (peers.tpe, (1000, 300)),
     "random": (peers.random_search, (1000, 300)),
 }
 BY_TIME: dict[str, tuple[Tuner, tuple[int, ...]]] = {
-    "guided-capped": (partial(ours.timed, "guided", True), (25,)),
-    "guided-uncapped": (partial(ours.timed, "guided", False), (25, 50)),
-    "irace-capped": (partial(ours.timed, "irace", True), (25,)),
-    "irace-uncapped": (partial(ours.timed, "irace", False), (25, 50)),
+    "guided-capped": (partial(ours.timed, "guided", True), (8, 16)),
+    "guided-uncapped": (partial(ours.timed, "guided", False), (8, 16, 32)),
+    "irace-capped": (partial(ours.timed, "irace", True), (8, 16)),
+    "irace-uncapped": (partial(ours.timed, "irace", False), (8, 16, 32)),
 }
 TUNERS = BY_RUNS | BY_TIME
 
 
 def main() -> None:
-    names = scenarios.DEVELOPMENT + scenarios.HELD_OUT
+    untimed = scenarios.DEVELOPMENT + scenarios.HELD_OUT
+    names = list(dict.fromkeys(untimed + scenarios.TIMED))
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=names, default=names)
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, default=TUNERS)
@@ -50,11 +52,13 @@ def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     done = results.read(args.results)
     for tuner, name in product(args.tuners, args.scenarios):
+        if name not in (scenarios.TIMED if tuner in BY_TIME else untimed):
+            continue
         tune, budgets = TUNERS[tuner]
         for budget, seed in product(budgets, range(args.seeds)):
-            scenario = scenarios.load(name)
-            if seed in done[name, tuner, budget] or (tuner in BY_TIME and not scenario.cutoff):
+            if seed in done[name, tuner, budget]:
                 continue
+            scenario = scenarios.load(name)
             cost = scenario.held_out_cost(tune(scenario, budget, seed))
             results.append(args.results, name, tuner, budget, seed, cost)
     print(tables.report(results.read(args.results), list(BY_RUNS), list(BY_TIME)))

@@ -6,10 +6,10 @@ values <- function(configuration) paste(unlist(lapply(configuration, as.characte
 
 run_batch <- function(experiments, exec_target_runner, scenario, target_runner) {
   send("run ", paste(vapply(experiments, function(e) {
-    paste(e$instance, e$seed, if (is.null(e$bound)) 0 else e$bound, values(e$configuration))
+    paste(e$instance, e$seed, values(e$configuration))
   }, ""), collapse = ";"))
   costs <- as.numeric(strsplit(readLines(input, 1), " ")[[1]])
-  lapply(costs, function(cost) if (scenario$maxTime > 0) list(cost = cost, time = cost) else list(cost = cost))
+  lapply(costs, function(cost) list(cost = cost))
 }
 
 while (length(request <- readLines(input, 1))) {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import optuna
+from optuna.trial import FrozenTrial, TrialState
 
 import optuna_race
-from benchmarks.tuning.peers import streaming_slots
 from benchmarks.tuning.space import Config, Scenario
 
 
@@ -45,18 +46,24 @@ def timed(variant: str, capping: bool, scenario: Scenario, budget: int, seed: in
     return study.best_params
 
 
-def streaming(scenario: Scenario, budget: int, seed: int) -> Config:
-    """Under `study.optimize`, on as many slots as TPE gets. A trial that overspends is ignored."""
-    study, spent = _study("guided", seed), 0
-    best: Config = {}
+def stop_after(max_runs: int) -> Callable[[optuna.Study, FrozenTrial], None]:
+    spent = 0
 
-    def count(study: optuna.Study, trial: optuna.trial.FrozenTrial) -> None:
-        nonlocal spent, best
+    def count(study: optuna.Study, trial: FrozenTrial) -> None:
+        nonlocal spent
         spent += len(trial.intermediate_values)
-        if spent <= budget and trial.state == optuna.trial.TrialState.COMPLETE:
-            best = study.best_params
-        if spent >= budget:
+        if spent >= max_runs:
             study.stop()
 
-    study.optimize(_objective(scenario, n_slots=streaming_slots(budget)), callbacks=[count])
-    return best
+    return count
+
+
+def streaming(n_slots: int | None, scenario: Scenario, budget: int, seed: int) -> Config:
+    """Under `study.optimize`. A last trial that overspends is ignored."""
+    study = _study("guided", seed)
+    study.optimize(_objective(scenario, n_slots=n_slots), callbacks=[stop_after(budget)])
+    trials = study.get_trials(deepcopy=False)
+    if sum(len(trial.intermediate_values) for trial in trials) > budget:
+        trials = trials[:-1]
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    return min(complete, key=lambda trial: trial.values).params

@@ -11,10 +11,18 @@ import numpy as np
 import optuna
 
 import optuna_race
+from benchmarks.tuning.ours import stop_after
 from optuna_race._variants import VARIANTS
 from optuna_race.proposals._guided import Guided, by_model
 
-CASES = ((10, 1000), (130, 1000), (10, 100_000))
+# The loop, the parameters and the runs.
+CASES = (
+    ("lock-step", 10, 1000),
+    ("lock-step", 130, 1000),
+    ("lock-step", 10, 100_000),
+    ("streaming", 10, 1000),
+    ("streaming", 10, 30_000),
+)
 
 
 class Stopwatch(Guided):
@@ -38,7 +46,7 @@ class Stopwatch(Guided):
         return self.timed(by_model, *args)
 
 
-def measure(n_parameters: int, max_runs: int) -> tuple[float, float, int]:
+def measure(loop: str, n_parameters: int, max_runs: int) -> tuple[float, float, int]:
     """Milliseconds a run for the model and for everything, and the number of trials."""
     rng, watch = np.random.default_rng(0), Stopwatch()
 
@@ -59,7 +67,10 @@ def measure(n_parameters: int, max_runs: int) -> tuple[float, float, int]:
         sampler = optuna_race.RaceSampler("guided", seed=0)
         study = optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
         start = time.process_time()
-        optuna_race.optimize(study, objective, max_runs=max_runs)
+        if loop == "streaming":
+            study.optimize(objective, callbacks=[stop_after(max_runs)])
+        else:
+            optuna_race.optimize(study, objective, max_runs=max_runs)
     total = time.process_time() - start
     n_trials = len(study.get_trials(deepcopy=False))
     return 1000 * watch.seconds / max_runs, 1000 * total / max_runs, n_trials
@@ -67,10 +78,11 @@ def measure(n_parameters: int, max_runs: int) -> tuple[float, float, int]:
 
 def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    print("| parameters | runs | model, ms a run | everything, ms a run | trials |")
-    print("|---|---|---|---|---|")
+    print("| loop | parameters | runs | model, ms a run | everything, ms a run | trials |")
+    print("|---" * 6 + "|")
     for case in CASES:
-        print("| {} | {:,} | {:.2f} | {:.2f} | {:,} |".format(*case, *measure(*case)), flush=True)
+        row = "| {} | {} | {:,} | {:.2f} | {:.2f} | {:,} |"
+        print(row.format(*case, *measure(*case)), flush=True)
 
 
 if __name__ == "__main__":

@@ -116,15 +116,11 @@ def _parse(scenario: Scenario, text: str) -> Config:
     }
 
 
-def _irace(scenario: Scenario, options: str, seed: int, *, penalise: bool) -> Config:
+def _irace(scenario: Scenario, options: str, seed: int) -> Config:
     def answer(request: str) -> float:
-        index, run_seed, bound, values = request.split()
-        run = (
-            scenario.settings(_parse(scenario, values)),
-            scenario.train[int(index) - 1],
-            int(run_seed),
-        )
-        return scenario.cost(*run) if penalise else scenario.measure(*run, float(bound))
+        index, run_seed, values = request.split()
+        settings = scenario.settings(_parse(scenario, values))
+        return scenario.cost(settings, scenario.train[int(index) - 1], int(run_seed))
 
     table = "\\n".join(p.irace_line() for p in scenario.parameters).replace('"', '\\"')
     kind, text = _exchange(
@@ -143,17 +139,7 @@ def r_irace(scenario: Scenario, budget: int, seed: int) -> Config:
     for iterations in (0, 5, 4, 3, 2):
         try:
             options = f"maxExperiments = {budget}, nbIterations = {iterations}"
-            return _irace(scenario, options, seed, penalise=True)
+            return _irace(scenario, options, seed)
         except Refused:
             continue
     raise Refused(f"irace does not start on {budget} runs.")
-
-
-def r_irace_capping(scenario: Scenario, budget: int, seed: int) -> Config:
-    """The budget is in cutoffs of target time."""
-    assert scenario.cutoff is not None
-    options = (
-        f"maxTime = {budget * scenario.cutoff}, boundMax = {scenario.cutoff}, "
-        f"boundPar = {scenario.penalty}, minMeasurableTime = 1"
-    )
-    return _irace(scenario, options, seed, penalise=False)

@@ -1,5 +1,6 @@
-"""The targets. `guided` was designed on DEVELOPMENT and first met HELD_OUT when it was fixed."""
+"""The targets. `guided` was designed on DEVELOPMENT; none of its settings was chosen on HELD_OUT."""
 
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 
@@ -7,9 +8,15 @@ from benchmarks.tuning.space import Scenario
 
 DEVELOPMENT = ("annealing", "evolution", "sat", "bowl")
 HELD_OUT = ("knapsack", "colouring", "terraces", "neatgp")
+# For capping, the run-time targets also come with ten times their cutoff.
+_LONG = "-long"
+TIMED = ("sat", "sat" + _LONG, "colouring", "colouring" + _LONG)
 
 
 @cache
 def load(name: str) -> Scenario:
-    scenario: Scenario = import_module(f"{__name__}.{name}").SCENARIO
+    scenario: Scenario = import_module(f"{__name__}.{name.removesuffix(_LONG)}").SCENARIO
+    if name.endswith(_LONG) and scenario.cutoff:
+        # Scoring a winner that times out is now ten times as dear.
+        return replace(scenario, cutoff=10 * scenario.cutoff, test_repeats=3)
     return scenario
