@@ -1,4 +1,4 @@
-"""The targets. `guided` was designed on DEVELOPMENT; none of its settings was chosen on HELD_OUT."""
+"""The targets. `guided` was designed on DEVELOPMENT; no setting was chosen on HELD_OUT."""
 
 from dataclasses import replace
 from functools import cache
