@@ -177,6 +177,12 @@ class Stream:
                 return {s: (self.signs[0] * v,) for s, v in trial.intermediate_values.items()}
         if _can_win(trial):
             return {VALUE_SLOT: self._values(trial)}
+        if len(self.signs) == 1 and self.best is not None and trial.state == TrialState.PRUNED:
+            # Its last report tells a near miss from a hopeless trial. One that beats the best
+            # value is on another scale, and says nothing.
+            last = self.signs[0] * trial.intermediate_values.get(trial.last_step or 0, math.nan)
+            if last > self._values(self.best)[0]:
+                return {VALUE_SLOT: (last,)}
         return {VALUE_SLOT: (math.inf,) * len(self.signs)}
 
     def _admit(self, candidate: int) -> None:

@@ -85,7 +85,12 @@ def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
         usual = 2 * (costs[first + np.rint(0.7 * (size - 1)).astype(int)] - costs[first])
         excess = np.where((usual > 0) & (usual < np.inf), (costs - costs[first]) / usual, 1)
     beyond = np.log(excess.clip(1, _MAX_OUTLIER))
-    # A failed run has no size: in a trial's value it is only the slot's worst cost.
-    extra = _OUTLIER_WEIGHT * beyond + _DISASTER_WEIGHT * beyond**2 * np.isfinite(costs)
+    # A failed run has no size: as in a trial's value, it is as bad as the slot's worst cost.
+    finite = np.isfinite(costs)
+    worst = np.zeros(len(counts))
+    np.maximum.at(worst, slots[finite], beyond[finite])
+    extra = (
+        _OUTLIER_WEIGHT * beyond + _DISASTER_WEIGHT * np.where(finite, beyond, worst[slots]) ** 2
+    )
     back = np.argsort(order)
     return scores[back], extra[back]

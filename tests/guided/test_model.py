@@ -81,6 +81,11 @@ def test_scores_follow_ranks_share_ties_and_put_failures_last():
     assert list(extra > 0) == [False, False, True, False, False, False]
 
 
+def test_a_failure_scores_no_better_than_a_disaster():
+    costs = np.array([*range(10), 1000, np.inf])
+    assert (np.diff(sum(slot_scores(np.zeros(12, int), costs))) > 0).all()
+
+
 def test_a_timeout_scores_worse_than_a_capped_run_of_the_same_cost():
     history = History()
     for candidate, cost in enumerate([*range(1, 9), 500, 500]):
