@@ -43,13 +43,11 @@ class Casting:
     def __init__(self) -> None:
         self.raced: set[Key] = set()
         """The configurations that went further than scouts do."""
-        self._n_finished = 0
         self._n_stopped = 0
         self._common_steps: set[int] | None = None
         self._lengths: set[int] = set()
 
     def note(self, trial: FrozenTrial) -> None:
-        self._n_finished += 1
         if steps := set(trial.intermediate_values):
             common = self._common_steps
             self._common_steps = steps if common is None else common & steps
@@ -60,7 +58,7 @@ class Casting:
         else:
             self.raced.add(Configuration.of(trial).key)
 
-    def role(self, number: int, first_test: int, block_size: int) -> Role | None:
+    def role(self, number: int, n_finished: int, first_test: int, block_size: int) -> Role | None:
         # An objective that completes the trials it stops would let a lucky scout be the best trial.
         if len(self._lengths) != 1:
             return None
@@ -68,7 +66,7 @@ class Casting:
         if self._common_steps and self._n_stopped >= _FIRST_SCOUTS:
             return None
         (n_slots,) = self._lengths
-        quota = max(first_test, self._n_finished // _TRIALS_PER_SLOT // block_size * block_size)
+        quota = max(first_test, n_finished // _TRIALS_PER_SLOT // block_size * block_size)
         if 2 * quota > n_slots:
             return None
         if (number + 1) % (_SCOUTING_RATIO * n_slots // quota) == 0:

@@ -69,7 +69,7 @@ def _role(
     if space is not None and space.whole is not None and len(space.whole) <= _USUAL_CANDIDATES:
         return None
     first_test = schedule_of(study, stream.block_size)[0]
-    return stream.casting.role(number, first_test, stream.block_size)
+    return stream.casting.role(number, stream.n_finished, first_test, stream.block_size)
 
 
 def _scouts(stream: Stream, round_: Round, model: Any, settings: Settings) -> list[Point]:
