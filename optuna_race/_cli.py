@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna_race
-from optuna_race.scenario._options import GROUPS, Option
+from optuna_race.scenario._files.options import GROUPS, Option
 from optuna_race.scenario._text import ScenarioWarning, did_you_mean
 
 _VARIANTS = ("guided", "irace", "gaussian", "elitism", "original")

@@ -18,14 +18,14 @@ from optuna_race._failures import logger
 from optuna_race._optimize import optimize
 from optuna_race._results import elites, runs
 from optuna_race.scenario import _printing, _testing
-from optuna_race.scenario._configurations import read_configurations
+from optuna_race.scenario._dry_run import dry_run
+from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._files.options import OPTIONS, Settings
+from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._objective import ScenarioObjective
-from optuna_race.scenario._options import OPTIONS, Settings
-from optuna_race.scenario._process import ending_all
-from optuna_race.scenario._rehearsal import rehearse
-from optuna_race.scenario._runner import RunnerError
+from optuna_race.scenario._runner.process import ending_all
+from optuna_race.scenario._runner.protocol import RunnerError
 from optuna_race.scenario._scenario import Scenario, load
-from optuna_race.scenario._scenario_file import read_settings
 from optuna_race.scenario._search import search_for
 from optuna_race.scenario._study import open_study
 from optuna_race.scenario._testing import Json
@@ -54,11 +54,11 @@ def check(arguments: argparse.Namespace) -> None:
     search = search_for(scenario, arguments.variant)
     print(_printing.space(scenario.space), end="\n\n", flush=True)
     with _verbosity(logging.WARNING):
-        rehearsal = rehearse(scenario, search)
+        start = dry_run(scenario, search)
     journal = _journal(scenario, arguments)
-    print(_printing.plan(scenario, search, rehearsal, journal), end="\n\n")
+    print(_printing.plan(scenario, search, start, journal), end="\n\n")
 
-    runner, (config, instance, seed, context) = scenario.runner, rehearsal.first_run
+    runner, (config, instance, seed, context) = scenario.runner, start.first_run
     print(f"Trying: {shlex.join(runner.command(config, instance, seed, context))}", flush=True)
     result = runner.run(config, instance, seed, context=context)
     if runner.evaluator is not None:

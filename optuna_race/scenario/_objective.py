@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from optuna_race._objective import RaceObjective
 from optuna_race._target import Result
-from optuna_race.scenario._instances import Instance
+from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._scenario import Scenario
 
 

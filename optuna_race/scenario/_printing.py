@@ -10,10 +10,10 @@ from typing import Any
 
 from optuna_race._target import Result
 from optuna_race._text import text_table
-from optuna_race.scenario._parameters import ParameterSpace, value_text
-from optuna_race.scenario._rehearsal import Rehearsal
+from optuna_race.scenario._dry_run import DryRun
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search
+from optuna_race.scenario._space import ParameterSpace, value_text
 from optuna_race.scenario._testing import Json
 
 _WIDEST_COLUMN = 40
@@ -37,8 +37,8 @@ def space(parameters: ParameterSpace) -> str:
     return "\n".join(parts)
 
 
-def plan(scenario: Scenario, search: Search, rehearsal: Rehearsal, journal: Path | None) -> str:
-    settings, budget, race = scenario.settings, search.budget, rehearsal.first_race
+def plan(scenario: Scenario, search: Search, start: DryRun, journal: Path | None) -> str:
+    settings, budget, race = scenario.settings, search.budget, start.first_race
     limits = {"max_runs": "runs", "max_target_time": "of reported time", "n_races": "races"}
     spend = [f"{value_text(budget[key])} {unit}" for key, unit in limits.items() if budget[key]]
     first = f"{len(race.candidates)} candidates"

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optuna_race.scenario import _instances
-from optuna_race.scenario._configurations import read_configurations
-from optuna_race.scenario._instances import Instance
-from optuna_race.scenario._options import Settings
-from optuna_race.scenario._parameter_file import read_parameters
-from optuna_race.scenario._parameters import ParameterSpace
-from optuna_race.scenario._runner import Runner
-from optuna_race.scenario._runner_setup import runner_for
+from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._files.instances import Instance, from_folder, from_lines, listed_in
+from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._files.parameters import read_parameters
+from optuna_race.scenario._runner.from_options import runner_for
+from optuna_race.scenario._runner.protocol import Runner
+from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._text import excerpt, warn
 from optuna_race.scenario._words import needs_a_shell
 
@@ -89,14 +88,14 @@ def _instance_list(settings: Settings, role: str, exec_dir: Path) -> list[Instan
         for name in (file, directory):
             if settings[name]:
                 warn(f"{settings.place(name)}: {name} is ignored, since {inline} is set.")
-        return _instances.from_lines(settings[inline], None, exec_dir, suffix)
+        return from_lines(settings[inline], None, exec_dir, suffix)
     folder = settings.existing(directory) if settings[directory] else None
     if settings[file]:
-        lines = _instances.listed_in(settings.existing(file))
-        return _instances.from_lines(lines, folder, exec_dir, suffix)
+        lines = listed_in(settings.existing(file))
+        return from_lines(lines, folder, exec_dir, suffix)
     if folder is None and role == "train" and (settings.folder / "Instances").is_dir():
         folder = settings.folder / "Instances"  # The default of irace 3.
-    return _instances.from_folder(folder, suffix) if folder else []
+    return from_folder(folder, suffix) if folder else []
 
 
 def _check_training_list(settings: Settings, train: list[Instance]) -> None:

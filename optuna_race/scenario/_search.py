@@ -10,7 +10,7 @@ from optuna_race._sampler import RaceSampler
 from optuna_race.race._capping import Capping
 from optuna_race.race._irace_plan import IracePlan
 from optuna_race.race._plan import usual_races
-from optuna_race.scenario._options import Settings
+from optuna_race.scenario._files.options import Settings
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._text import warn
 

@@ -12,9 +12,9 @@ from optuna_race._journal import open_journal
 from optuna_race._lockstep.lock import sole_driver
 from optuna_race._optuna import Store
 from optuna_race._results import runs
-from optuna_race.scenario._parameters import ParameterSpace
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search
+from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._text import ScenarioError
 
 _SPACE = "optuna_race:scenario:space"

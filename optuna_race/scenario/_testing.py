@@ -15,9 +15,9 @@ from optuna_race._optuna import Store
 from optuna_race._results import elites, races
 from optuna_race._validate import validate
 from optuna_race.scenario._objective import ScenarioObjective
-from optuna_race.scenario._parameters import ParameterSpace
-from optuna_race.scenario._runner import configuration_id
+from optuna_race.scenario._runner.protocol import configuration_id
 from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._space import ParameterSpace
 
 Json = dict[str, Any]
 

@@ -4,8 +4,8 @@ import time
 
 import psutil
 
+from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._scenario import load
-from optuna_race.scenario._scenario_file import read_settings
 
 PARAMETERS = """\
 x    "--x "    i (0, 100)

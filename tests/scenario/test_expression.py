@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from optuna_race.scenario import ScenarioError
-from optuna_race.scenario._expression import Expression
+from optuna_race.scenario._r.expression import Expression
 
 VALUES = {"ten": "10", "one": "1.0", "big": "100000", "word": "tabu", "flag": "TRUE"}
 IS_TEXT = dict.fromkeys([*VALUES, "gone"], True) | dict.fromkeys(["n", "x", "lost"], False)

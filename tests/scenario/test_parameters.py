@@ -8,7 +8,7 @@ from optuna.trial import FixedTrial
 
 from optuna_race import Forbidden
 from optuna_race.scenario import ScenarioError, read_parameters
-from optuna_race.scenario._configurations import read_configurations
+from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._text import ScenarioWarning
 
 PARAMETERS = """\

@@ -11,8 +11,8 @@ from optuna_race import Forbidden
 from optuna_race._optuna import ScratchTrial
 from optuna_race._space import picker
 from optuna_race.scenario import ScenarioError, read_parameters
-from optuna_race.scenario._configurations import read_configurations
-from optuna_race.scenario._expression import _FUNCTIONS, Expression
+from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._r.expression import _FUNCTIONS, Expression
 from tests.scenario.folders import Folder
 from tests.scenario.test_parameters import PARAMETERS
 from tests.scenario.test_scenario_file import OPTIONS_TEXT

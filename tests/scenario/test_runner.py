@@ -3,7 +3,7 @@ import math
 import pytest
 
 from optuna_race import RunContext
-from optuna_race.scenario._runner import RunnerError, RunnerTimeout
+from optuna_race.scenario._runner.protocol import RunnerError, RunnerTimeout
 from optuna_race.scenario._text import ScenarioWarning
 from tests.scenario.folders import LOG, has_ended, wait_until
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from optuna_race.scenario import ScenarioError
-from optuna_race.scenario._options import OPTIONS
-from optuna_race.scenario._scenario_file import read_settings
+from optuna_race.scenario._files.options import OPTIONS
+from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._search import search_for
 from optuna_race.scenario._text import ScenarioWarning
 

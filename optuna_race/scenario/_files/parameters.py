@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from optuna_race.scenario._expression import Expression
-from optuna_race.scenario._parameters import Parameter, ParameterSpace
-from optuna_race.scenario._r import as_integer, as_number, plain_number
+from optuna_race.scenario._r.expression import Expression
+from optuna_race.scenario._r.scalars import as_integer, as_number, plain_number
+from optuna_race.scenario._space import Parameter, ParameterSpace
 from optuna_race.scenario._text import (
     QUOTED,
     Line,

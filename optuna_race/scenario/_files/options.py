@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optuna_race.scenario._r import as_logical, as_number, as_string, plain_number
+from optuna_race.scenario._r.scalars import as_logical, as_number, as_string, plain_number
 from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt, located
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from optuna_race.scenario._expression import CONSTANTS, constant, is_vector, span
-from optuna_race.scenario._options import OLD_NAMES, OPTIONS, R_OBJECTS, Settings
-from optuna_race.scenario._syntax import Syntax, branches, parse, tokens
+from optuna_race.scenario._files.options import OLD_NAMES, OPTIONS, R_OBJECTS, Settings
+from optuna_race.scenario._r.expression import CONSTANTS, constant, is_vector, span
+from optuna_race.scenario._r.syntax import Syntax, branches, parse, tokens
 from optuna_race.scenario._text import (
     QUOTED,
     Line,

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from optuna_race._target import Result, RunContext, RunFailed
-from optuna_race.scenario._instances import Instance
-from optuna_race.scenario._parameters import ParameterSpace
-from optuna_race.scenario._process import MAX_OUTPUT_BYTES, Outcome, execute
-from optuna_race.scenario._r import as_number, plain_number
+from optuna_race.scenario._files.instances import Instance
+from optuna_race.scenario._r.scalars import as_number, plain_number
+from optuna_race.scenario._runner.process import MAX_OUTPUT_BYTES, Outcome, execute
+from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._words import split_words
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import optuna_race
-from optuna_race.scenario._expression import Expression, Values
-from optuna_race.scenario._r import as_string, plain_number
+from optuna_race.scenario._r.expression import Expression, Values
+from optuna_race.scenario._r.scalars import as_string, plain_number
 from optuna_race.scenario._words import split_words
 
 if TYPE_CHECKING:

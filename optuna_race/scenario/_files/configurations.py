@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from optuna_race.scenario._parameters import Parameter, ParameterSpace
-from optuna_race.scenario._r import as_number
+from optuna_race.scenario._r.scalars import as_number
+from optuna_race.scenario._space import Parameter, ParameterSpace
 from optuna_race.scenario._text import (
     QUOTED,
     Line,

@@ -1,20 +1,18 @@
 """Starting a scenario's race in memory and stopping at its first run, to see the real plan."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, NoReturn
 
 from optuna_race._optimize import optimize
 from optuna_race._results import RaceSummary, races
 from optuna_race._target import RunContext
-from optuna_race.scenario._instances import Instance
+from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._objective import ScenarioObjective
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search
 from optuna_race.scenario._study import open_study
 
 
-class Rehearsal(NamedTuple):
+class DryRun(NamedTuple):
     first_race: RaceSummary
     first_run: tuple[dict[str, Any], Instance, int, RunContext]
 
@@ -27,10 +25,10 @@ def _stop(config: Any, instance: Instance, seed: int, *, context: RunContext) ->
     raise _Stop(config, instance, seed, context)
 
 
-def rehearse(scenario: Scenario, search: Search) -> Rehearsal:
-    study = open_study(scenario, search, None, "rehearsal")
+def dry_run(scenario: Scenario, search: Search) -> DryRun:
+    study = open_study(scenario, search, None, "dry-run")
     try:
         optimize(study, ScenarioObjective(scenario, scenario.train, _stop), **search.budget)
     except _Stop as stop:
-        return Rehearsal(races(study)[0], stop.args)
+        return DryRun(races(study)[0], stop.args)
     raise scenario.settings.error("", "the budget does not pay for a single run.")

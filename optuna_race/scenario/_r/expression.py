@@ -11,9 +11,9 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from optuna_race.scenario import _r
-from optuna_race.scenario._r import Value
-from optuna_race.scenario._syntax import Syntax, branches, parse, tokens
+from optuna_race.scenario._r import scalars
+from optuna_race.scenario._r.scalars import Value
+from optuna_race.scenario._r.syntax import Syntax, branches, parse, tokens
 from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt, unquote
 
 Values = Mapping[str, Any]
@@ -37,12 +37,12 @@ _COMPARISONS = {
     ">=": operator.ge,
 }
 _ARITHMETIC = {
-    "+": _r.numeric(operator.add),
-    "-": _r.numeric(operator.sub),
-    "*": _r.numeric(operator.mul),
-    "/": _r.numeric(_r.divide),
-    "%%": _r.numeric(operator.mod),
-    "%/%": _r.numeric(lambda a, b: a // b if b else _r.divide(a, b)),
+    "+": scalars.numeric(operator.add),
+    "-": scalars.numeric(operator.sub),
+    "*": scalars.numeric(operator.mul),
+    "/": scalars.numeric(scalars.divide),
+    "%%": scalars.numeric(operator.mod),
+    "%/%": scalars.numeric(lambda a, b: a // b if b else scalars.divide(a, b)),
 }
 
 
@@ -54,30 +54,30 @@ class _Function(NamedTuple):
 
 
 _FUNCTIONS = {
-    "as.numeric": _Function(_r.as_number, takes_text=True),
-    "as.double": _Function(_r.as_number, takes_text=True),
-    "as.integer": _Function(_r.as_integer, takes_text=True),
-    "as.logical": _Function(_r.as_logical, takes_text=True),
-    "as.character": _Function(_r.as_string, takes_text=True),
+    "as.numeric": _Function(scalars.as_number, takes_text=True),
+    "as.double": _Function(scalars.as_number, takes_text=True),
+    "as.integer": _Function(scalars.as_integer, takes_text=True),
+    "as.logical": _Function(scalars.as_logical, takes_text=True),
+    "as.character": _Function(scalars.as_string, takes_text=True),
     "is.na": _Function(lambda x: x is None, takes_text=True),
     "isTRUE": _Function(lambda x: x is True, takes_text=True),
-    "xor": _Function(_r.exactly_one, 2, 2),
-    "any": _Function(_r.any_true, math.inf),
-    "all": _Function(_r.all_true, math.inf),
+    "xor": _Function(scalars.exactly_one, 2, 2),
+    "any": _Function(scalars.any_true, math.inf),
+    "all": _Function(scalars.all_true, math.inf),
     "ifelse": _Function(lambda test, a, b: None if test is None else a if test else b, 3, 3),
-    "min": _Function(_r.numeric(lambda *x: min(x)), math.inf),
-    "max": _Function(_r.numeric(lambda *x: max(x)), math.inf),
-    "sum": _Function(_r.numeric(lambda *x: math.fsum(x)), math.inf),
-    "abs": _Function(_r.numeric(abs)),
-    "sqrt": _Function(_r.numeric(math.sqrt)),
-    "exp": _Function(_r.numeric(math.exp)),
-    "log": _Function(_r.numeric(_r.log), 2),
-    "log2": _Function(_r.numeric(lambda x: _r.log(x, 2))),
-    "log10": _Function(_r.numeric(lambda x: _r.log(x, 10))),
-    "round": _Function(_r.numeric(lambda x, digits=0: round(x, int(digits))), 2),
-    "floor": _Function(_r.numeric(_r.whole(math.floor))),
-    "ceiling": _Function(_r.numeric(_r.whole(math.ceil))),
-    "trunc": _Function(_r.numeric(_r.whole(math.trunc))),
+    "min": _Function(scalars.numeric(lambda *x: min(x)), math.inf),
+    "max": _Function(scalars.numeric(lambda *x: max(x)), math.inf),
+    "sum": _Function(scalars.numeric(lambda *x: math.fsum(x)), math.inf),
+    "abs": _Function(scalars.numeric(abs)),
+    "sqrt": _Function(scalars.numeric(math.sqrt)),
+    "exp": _Function(scalars.numeric(math.exp)),
+    "log": _Function(scalars.numeric(scalars.log), 2),
+    "log2": _Function(scalars.numeric(lambda x: scalars.log(x, 2))),
+    "log10": _Function(scalars.numeric(lambda x: scalars.log(x, 10))),
+    "round": _Function(scalars.numeric(lambda x, digits=0: round(x, int(digits))), 2),
+    "floor": _Function(scalars.numeric(scalars.whole(math.floor))),
+    "ceiling": _Function(scalars.numeric(scalars.whole(math.ceil))),
+    "trunc": _Function(scalars.numeric(scalars.whole(math.trunc))),
 }
 
 
@@ -120,8 +120,8 @@ def constant(tree: Syntax) -> Value:
 
 def span(tree: Syntax) -> range:
     """The whole numbers of `a:b`, in R's order."""
-    first, last = (_r.as_number(constant(end)) for end in branches(tree))
-    if first is None or last is None or any(_r.as_integer(x) != x for x in (first, last)):
+    first, last = (scalars.as_number(constant(end)) for end in branches(tree))
+    if first is None or last is None or any(scalars.as_integer(x) != x for x in (first, last)):
         raise ScenarioError("both ends of 'a:b' must be whole numbers.")
     step = 1 if last >= first else -1
     return range(int(first), int(last) + step, step)
@@ -149,15 +149,15 @@ def _applied(function: Callable[..., Value], *terms: _Term, is_text: bool = Fals
 
 
 def _as_text(term: _Term) -> _Term:
-    return term if term.is_text else _applied(_r.as_string, term, is_text=True)
+    return term if term.is_text else _applied(scalars.as_string, term, is_text=True)
 
 
 def _sort_key(text: str | None) -> Any:
-    return None if text is None else _r.collation(text)
+    return None if text is None else scalars.collation(text)
 
 
 def _in_span(value: Value, numbers: range) -> bool:
-    whole = _r.as_integer(value)
+    whole = scalars.as_integer(value)
     exact = str(whole) if isinstance(value, str) else whole
     return whole is not None and exact == value and whole in numbers
 
@@ -188,7 +188,7 @@ class _Compiler:
 
     def _number(self, tree: Syntax) -> _Term:
         (text,) = tokens(tree)
-        return _literal(_r.as_integer(text[:-1]) if text.endswith("L") else float(text))
+        return _literal(scalars.as_integer(text[:-1]) if text.endswith("L") else float(text))
 
     def _string(self, tree: Syntax) -> _Term:
         return _literal(unquote(tokens(tree)[0]), is_text=True)
@@ -207,13 +207,13 @@ class _Compiler:
         return self.term(branches(tree)[0])
 
     def _either(self, tree: Syntax) -> _Term:
-        return _applied(_r.any_true, *self._operands(tree, "'|'"))
+        return _applied(scalars.any_true, *self._operands(tree, "'|'"))
 
     def _both(self, tree: Syntax) -> _Term:
-        return _applied(_r.all_true, *self._operands(tree, "'&'"))
+        return _applied(scalars.all_true, *self._operands(tree, "'&'"))
 
     def _negation(self, tree: Syntax) -> _Term:
-        return _applied(_r.negation, *self._operands(tree, "'!'"))
+        return _applied(scalars.negation, *self._operands(tree, "'!'"))
 
     def _comparison(self, tree: Syntax) -> _Term:
         compare = _COMPARISONS[tokens(tree)[0]]
@@ -241,7 +241,7 @@ class _Compiler:
         return _applied(_ARITHMETIC[sign], _literal(0.0), *self._operands(tree, repr(sign)))
 
     def _power(self, tree: Syntax) -> _Term:
-        return _applied(_r.numeric(_r.power), *self._operands(tree, "'^'"))
+        return _applied(scalars.numeric(scalars.power), *self._operands(tree, "'^'"))
 
     def _special(self, tree: Syntax) -> _Term:
         *before, last = tokens(tree)

@@ -7,9 +7,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from optuna_race.scenario._options import Settings
-from optuna_race.scenario._parameters import ParameterSpace
-from optuna_race.scenario._runner import PLACEHOLDER, Runner
+from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._runner.protocol import PLACEHOLDER, Runner
+from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._text import did_you_mean, warn
 from optuna_race.scenario._words import needs_a_shell, split_words
 

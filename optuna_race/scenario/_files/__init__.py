@@ -1,0 +1,1 @@
+"""Reading a scenario's files: options, parameters, instances and configurations."""

@@ -1,0 +1,1 @@
+"""The part of R that irace's files use: its grammar, its values and their evaluation."""

@@ -1,0 +1,1 @@
+"""Calling a scenario's target runner and reading its answer."""
