@@ -1,4 +1,4 @@
-"""A journal file in Optuna's format that survives SIGKILL and costs little per record.
+"""A journal file in Optuna's format that survives kills and interrupts, and is cheap to write.
 
 The file never shrinks. What a killed writer left of a record is overwritten with spaces, which
 JSON allows before the next record, so the byte offsets held by other readers stay valid.
@@ -12,12 +12,14 @@ import os
 import re
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.exceptions import DuplicatedStudyError, UpdateFinishedTrialError
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend
 
@@ -40,13 +42,57 @@ def open_journal(path: str | os.PathLike[str]) -> JournalStorage:
     The file is a standard Optuna journal, which the dashboard and Optuna's own
     ``JournalFileBackend`` may read and write at the same time. Unlike that backend, this one mends
     a record torn by a kill, and breaks a dead writer's lock within three seconds. Each record is
-    handed to the operating system at once, without waiting for the disk.
+    handed to the operating system at once, without waiting for the disk. After Ctrl-C or a failed
+    write, the same storage remains usable.
 
     Example:
         >>> storage = open_journal("tuning.log")
         >>> study = optuna.create_study(study_name="anneal", storage=storage, load_if_exists=True)
     """
-    return JournalStorage(JournalFile(path))
+    return RecoveringStorage(JournalFile(path))
+
+
+class RecoveringStorage(JournalStorage):
+    """Replays the file from its start after a write or a replay was cut short.
+
+    Optuna counts a record as read before it applies it. An exception between the two loses the
+    record in this process alone, whose trial ids then differ from the file's.
+
+    All of this module's use of Optuna's private names is in this class.
+    """
+
+    _unfinished = False
+
+    def __init__(self, backend: BaseJournalBackend) -> None:
+        super().__init__(backend)
+        # An override of a method that Optuna has renamed would otherwise just never be called.
+        for name in ("_write_log", "_sync_with_backend", "_replay_result"):
+            if not hasattr(JournalStorage, name) and name not in vars(self):
+                raise RuntimeError(
+                    f"optuna-race needs JournalStorage.{name}, which Optuna {optuna.__version__} "
+                    "lacks. Upgrade optuna-race, or install an earlier Optuna."
+                )
+
+    def _write_log(self, op_code: int, extra_fields: dict[str, Any]) -> None:
+        self._begin()
+        super()._write_log(op_code, extra_fields)
+        self._unfinished = False
+
+    def _sync_with_backend(self) -> None:
+        self._begin()
+        try:
+            super()._sync_with_backend()
+        except (DuplicatedStudyError, UpdateFinishedTrialError):
+            # Everyday refusals, which change nothing and should not cost a whole replay.
+            self._unfinished = False
+            raise
+        self._unfinished = False
+
+    def _begin(self) -> None:
+        if self._unfinished:
+            # Under a new worker id, the refusals of earlier records are not raised a second time.
+            self._replay_result = type(self._replay_result)(f"{uuid.uuid4()}-")
+        self._unfinished = True
 
 
 class LineJournal(BaseJournalBackend):
@@ -137,17 +183,33 @@ class JournalFile(LineJournal):
             os.close(descriptor)
 
     def append_lines(self, lines: bytes) -> None:
-        with _locked(self._name):
-            descriptor = os.open(self._name, os.O_RDWR | os.O_APPEND | _BINARY)
+        try:
+            _with_lock(self._name, self._append, lines)
+        except OSError as error:
+            if error.errno is None:  # Not the system's: a signal handler's TimeoutError, say.
+                raise
+            raise OSError(
+                error.errno,
+                f"Cannot write to the journal {self.path}: {error.strerror}. Once that is mended, "
+                "make the same call again to resume from the last stored record.",
+            ) from error
+
+    def _append(self, lines: bytes) -> None:
+        descriptor = os.open(self._name, os.O_RDWR | os.O_APPEND | _BINARY)
+        try:
+            if _is_torn(descriptor):
+                self._mend_tail(keep_record=True)
             try:
-                if _is_torn(descriptor):
-                    self._mend_tail()
                 while lines:
                     lines = lines[os.write(descriptor, lines) :]
-            finally:
-                os.close(descriptor)
+            except OSError:
+                # A record that lacks only its newline must not turn up after it was reported lost.
+                self._mend_tail(keep_record=False)
+                raise
+        finally:
+            os.close(descriptor)
 
-    def _mend_tail(self) -> None:
+    def _mend_tail(self, *, keep_record: bool) -> None:
         with self.path.open("r+b") as file:
             size = start = file.seek(0, os.SEEK_END)
             tail = b""
@@ -155,18 +217,20 @@ class JournalFile(LineJournal):
                 start = file.seek(max(0, size - 2 * len(tail) - 4096))
                 tail = file.read(size - start)
             tail = tail.rpartition(b"\n")[2]
-            if _parse(tail):
+            if keep_record and _parse(tail):
                 file.write(b"\n")
             elif tail.strip():
                 _logger.warning(f"Dropped an unfinished record at the end of {self.path}.")
-                file.seek(size - len(tail))
-                file.write(b" " * len(tail))
+                self._blank(size - len(tail), len(tail))
 
     def _found_debris(self, offset: int, length: int) -> None:
         if self._is_writable():
-            with _locked(self._name), self.path.open("r+b") as file:
-                file.seek(offset)
-                file.write(b" " * length)
+            _with_lock(self._name, self._blank, offset, length)
+
+    def _blank(self, offset: int, length: int) -> None:
+        with self.path.open("r+b") as file:
+            file.seek(offset)
+            file.write(b" " * length)
 
     def _is_writable(self) -> bool:
         return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
@@ -214,27 +278,37 @@ def _is_torn(descriptor: int) -> bool:
     return os.read(descriptor, 1) not in (b"", b"\n")
 
 
-@contextmanager
-def _locked(journal: str) -> Iterator[None]:
-    """Hold the lock that Optuna's writers use: whoever creates ``<journal>.lock`` has it."""
+def _with_lock(journal: str, action: Callable[..., None], *arguments: object) -> None:
+    """Act under the lock that Optuna's writers use: whoever creates ``<journal>.lock`` has it.
+
+    Not a context manager, whose own frames an interrupt can hit with the lock taken.
+    """
     lock = journal + ".lock"
-    descriptor = _create_lock(lock)
+    created: list[int] = []
     try:
         try:
-            os.write(descriptor, f"{socket.gethostname()} {os.getpid()}".encode())
+            _create_lock(lock, created)
+            os.write(created[0], f"{socket.gethostname()} {os.getpid()}".encode())
         finally:
-            os.close(descriptor)
-        yield
+            if created:
+                os.close(created[0])
+        action(*arguments)
     finally:
-        with suppress(FileNotFoundError):  # Broken by a waiter while this process was stopped.
-            os.unlink(lock)
+        if created:
+            try:  # noqa: SIM105 (an interrupt in `suppress` would skip the unlink)
+                os.unlink(lock)
+            except FileNotFoundError:  # Broken by a waiter while this process was stopped.
+                pass
 
 
-def _create_lock(lock: str) -> int:
+def _create_lock(lock: str, created: list[int]) -> None:
+    """Adds the lock file's descriptor to ``created``."""
     seen, since = None, 0.0
     while True:
         with suppress(FileExistsError):
-            return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666)
+            # One call into C opens and notes it, so that no interrupt can come between the two.
+            created.extend(map(os.open, [lock], [os.O_CREAT | os.O_EXCL | os.O_WRONLY], [0o666]))
+            return
         with suppress(FileNotFoundError):
             if (current := _identity(lock)) != seen:
                 seen, since = current, time.monotonic()

@@ -1,6 +1,8 @@
+import errno
 import os
 import pickle
 import random
+import re
 import socket
 import sqlite3
 import subprocess
@@ -155,6 +157,53 @@ def test_a_file_replaced_while_in_use_is_noticed(path):
     path.write_bytes(b"")
     with pytest.raises(RuntimeError, match="cut or replaced"):
         values(study)
+
+
+@pytest.mark.parametrize("lacking", [1, 20, 10**6], ids=["newline", "part", "all"])
+def test_a_full_disk_names_the_file_and_leaves_nothing_of_the_record(path, lacking, monkeypatch):
+    study, write, parts = ours(path), os.write, []
+
+    def write_until_full(descriptor, data):
+        if parts:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        if data.startswith(b'{"op_code"'):
+            parts.append(data := data[:-lacking])
+        return write(descriptor, data)
+
+    add(study, 1.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write_until_full)
+        for _ in ("in the record", "in the lock file"):
+            message = rf"{re.escape(str(path))}: No space left.* same call again"
+            with pytest.raises(OSError, match=message) as caught:
+                study.ask()
+            assert caught.value.errno == errno.ENOSPC
+            assert values(study) == [1.0]
+    assert os.listdir(path.parent) == [path.name]
+    add(optunas(path), 2.0)
+    add(study, 3.0)
+    assert values(study) == values(optunas(path)) == [1.0, 2.0, 3.0]
+
+
+def test_a_refused_write_is_raised_once(path):
+    study = ours(path)
+    trial = study.ask()
+    trial.suggest_float("x", 0, 1)
+    study.tell(trial, 1.0)
+    with pytest.raises(optuna.exceptions.UpdateFinishedTrialError):
+        trial.set_user_attr("late", True)
+    clashing = study.ask()
+    with pytest.raises(ValueError, match="different distribution kind"):
+        clashing.suggest_categorical("x", ["a"])
+    study.tell(clashing, 2.0)
+    assert study.trials == optunas(path).trials
+    assert values(study) == [1.0, 2.0]
+
+
+def test_an_optuna_without_a_private_name_that_we_need_is_refused_at_once(path, monkeypatch):
+    monkeypatch.delattr(JournalStorage, "_write_log")
+    with pytest.raises(RuntimeError, match=r"needs JournalStorage\._write_log"):
+        open_journal(path)
 
 
 def test_records_larger_than_a_block_are_read_whole(path, monkeypatch):
