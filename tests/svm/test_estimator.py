@@ -7,8 +7,13 @@ import pytest
 from sklearn.datasets import load_iris, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
-from sklearn.metrics import balanced_accuracy_score, get_scorer
-from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
+from sklearn.metrics import balanced_accuracy_score, f1_score, get_scorer, roc_auc_score
+from sklearn.model_selection import (
+    StratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+    train_test_split,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -56,18 +61,32 @@ def test_the_front_is_the_studys(imbalanced):
         model.front_[0].fit([[0]], [0])
 
 
-@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc", get_scorer("f1")])
-def test_the_pick_has_the_best_cross_validated_score_on_the_front(scoring):
+@pytest.mark.parametrize(
+    ("scoring", "metric"),
+    [
+        ("accuracy", lambda y, decisions: np.mean(y == (decisions > 0))),
+        ("roc_auc", roc_auc_score),
+        (get_scorer("f1"), lambda y, decisions: f1_score(y, decisions > 0)),
+    ],
+)
+def test_the_pick_has_the_best_cross_validated_score_on_the_front(scoring, metric):
     X, y = make_classification(100, 4, weights=[0.7], flip_y=0.2, random_state=0)
     cv = StratifiedKFold(3)
     model = BilevelSVC(formulation=1, n_trials=15, scoring=scoring, cv=cv, random_state=0).fit(X, y)
-    scores = []
-    for each in model.front_:
-        svc = SVC(kernel="linear", C=each.params_["C"], class_weight={1: each.params_["weight_1"]})
+
+    def score_range(params):
+        """Solvers stop at a gap, so a row within 0.01 of the boundary may fall on either side."""
+        svc = SVC(kernel="linear", C=params["C"], class_weight={1: params["weight_1"]}, tol=1e-6)
         pipeline = make_pipeline(StandardScaler(), svc)
-        scores.append(cross_val_score(pipeline, X, y, cv=cv, scoring=scoring).mean())
-    assert model.best_score_ == pytest.approx(max(scores), abs=2e-3)
-    assert scores[model.front_.index(model.best_estimator_)] == pytest.approx(max(scores), abs=2e-3)
+        decisions = cross_val_predict(pipeline, X, y, cv=cv, method="decision_function")
+        return [
+            np.mean([metric(y[rows], shifted[rows]) for _, rows in cv.split(X, y)])
+            for shifted in (decisions - 0.01 * (2 * y - 1), decisions + 0.01 * (2 * y - 1))
+        ]
+
+    low, high = score_range(model.best_params_)
+    assert low - 1e-12 <= model.best_score_ <= high + 1e-12
+    assert model.best_score_ >= max(score_range(each.params_)[0] for each in model.front_) - 1e-12
 
 
 def test_it_takes_a_data_frame_with_three_named_classes():

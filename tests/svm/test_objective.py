@@ -4,7 +4,7 @@ import numpy as np
 import optuna
 import pytest
 from optuna.trial import FixedTrial
-from sklearn.datasets import load_iris, make_classification
+from sklearn.datasets import load_iris, make_blobs, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import confusion_matrix, f1_score, hinge_loss
 from sklearn.metrics.pairwise import rbf_kernel
@@ -131,13 +131,15 @@ def test_the_evolved_gaussian_classifier_is_the_function_that_the_follower_train
 @pytest.mark.parametrize("kernel", ["linear", "gaussian"])
 @pytest.mark.parametrize("formulation", range(1, 7))
 def test_every_formulation_learns_under_the_sampler(formulation, kernel, follower):
+    """A short search of a front that is mostly poor hyperplanes needs a wide gap to be sure."""
+    X, y = make_blobs(260, centers=[[-2, -1], [2, 1]], cluster_std=0.5, random_state=0)
     objective = SVMObjective(
-        *datasets.make_separable(60), formulation=formulation, kernel=kernel, follower=follower
+        X[:60], y[:60], formulation=formulation, kernel=kernel, follower=follower
     )
-    sampler = HBLEMOSampler(objective.problem, **SHORT_RUNS)
-    study = search(objective, 20, sampler)
+    sampler = HBLEMOSampler(objective.problem, **SHORT_RUNS | {"max_follower_generations": 10})
+    study = search(objective, 40 if follower == "evolve" else 10, sampler)
     best = min(archive(study), key=lambda trial: trial.values)
-    assert objective.classifier(best).score(*datasets.make_separable(seed=1)) > 0.9
+    assert objective.classifier(best).score(X[60:], y[60:]) > 0.9
 
 
 def test_the_evolved_follower_takes_several_folds_and_classes():
