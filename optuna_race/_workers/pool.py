@@ -14,8 +14,8 @@ import loky
 
 from optuna_race._checks import check_count, check_optional_positive
 from optuna_race._target import Job, Outcome, Raised, Target
-from optuna_race._workers.lanes import ExecutorLane, Lane, LocalLane, count_workers
-from optuna_race._workers.parcel import Cargo, Missing, Task
+from optuna_race._workers.task import Missing, Payload, Task
+from optuna_race._workers.worker import ExecutorWorker, LocalWorker, Worker, count_workers
 
 _RETRIES = 2
 # Waits are cut into pieces this long, since some platforms deliver Ctrl-C only between them.
@@ -47,7 +47,7 @@ def open_workers(
         check_count("n_jobs", n_jobs)
     check_optional_positive("run_timeout", run_timeout)
     size = loky.cpu_count() if n_jobs == -1 else n_jobs
-    lanes: list[Lane]
+    workers: list[Worker]
     if executor is not None:
         if not hasattr(executor, "submit"):
             raise TypeError(f"`executor` must be a concurrent.futures executor, not {executor!r}.")
@@ -57,19 +57,19 @@ def open_workers(
                 "Use `n_jobs`, or let `run` keep its own time limit."
             )
         size = n_jobs if n_jobs > 1 else count_workers(executor) or loky.cpu_count()
-        lanes = [ExecutorLane(executor) for _ in range(size)]
+        workers = [ExecutorWorker(executor) for _ in range(size)]
     elif size == 1 and run_timeout is None:
         yield _Inline(target, instances)
         return
     else:
-        lanes = [LocalLane(size) for _ in range(size)]
+        workers = [LocalWorker(size) for _ in range(size)]
     kill = True
     try:
-        yield _Pool(target, instances, lanes, run_timeout)
+        yield _Pool(target, instances, workers, run_timeout)
         kill = False
     finally:
-        for lane in lanes:
-            lane.close(kill=kill)
+        for worker in workers:
+            worker.close(kill=kill)
 
 
 def perform_all(workers: Workers, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
@@ -104,57 +104,69 @@ class _Inline:
 
 
 @dataclass
-class _Flight:
+class _Assignment:
     job: Job
-    lane: int
+    worker: int
     deadline: float = math.inf
     deaths: int = 0
 
 
 class _Pool:
     def __init__(
-        self, target: Target, instances: Sequence[Any], lanes: list[Lane], limit: float | None
+        self, target: Target, instances: Sequence[Any], workers: list[Worker], limit: float | None
     ) -> None:
-        self.size = len(lanes)
-        self._lanes = lanes
+        self.size = len(workers)
+        self._workers = workers
         self._limit = limit
         self._session = uuid.uuid4().hex
-        self._target = Cargo(target, "`run`", "run")
-        self._instances = [Cargo(x, f"instance {i}", str(i)) for i, x in enumerate(instances)]
+        self._target = Payload(target, "`run`", "run")
+        self._instances = [Payload(x, f"instance {i}", str(i)) for i, x in enumerate(instances)]
         self._idle = list(range(self.size))
-        self._rehearsed: list[set[int]] = [set() for _ in lanes]
-        self._flights: dict[Future[Any], _Flight] = {}
+        self._loaded_instances: list[set[int]] = [set() for _ in workers]
+        self._assignments: dict[Future[Any], _Assignment] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
     def submit(self, job: Job) -> None:
-        self._send(_Flight(job, self._idle.pop()))
+        self._send(_Assignment(job, self._idle.pop()))
 
     def collect(self) -> tuple[Job, Outcome]:
         while True:
             future = self._next_done()
-            flight = self._flights.pop(future)
-            outcome = self._landed(flight, future) if future.done() else self._timed_out(flight)
+            assignment = self._assignments.pop(future)
+            outcome = (
+                self._finished(assignment, future) if future.done() else self._timed_out(assignment)
+            )
             if outcome is not None:
-                self._idle.append(flight.lane)
-                return flight.job, outcome
+                self._idle.append(assignment.worker)
+                return assignment.job, outcome
 
     def salvage(self) -> list[tuple[Job, Outcome]]:
         return [
-            (flight.job, future.result())
-            for future, flight in self._flights.items()
+            (assignment.job, future.result())
+            for future, assignment in self._assignments.items()
             if future.done() and not future.cancelled() and future.exception() is None
             if isinstance(future.result(), Outcome)
         ]
 
-    def _send(self, flight: _Flight, asked_for: frozenset[str] = frozenset()) -> None:
-        index = flight.job.context.instance_index
-        # Starting a process and loading data are not the run's time, so a timed run is rehearsed.
+    def _send(self, assignment: _Assignment, asked_for: frozenset[str] = frozenset()) -> None:
+        index = assignment.job.context.instance_index
+        # Starting a process and loading data are not the run's time, so a timed run loads first.
         timed = self._limit is not None
-        rehearsal = timed and (bool(asked_for) or index not in self._rehearsed[flight.lane])
-        cargo = [self._target, self._instances[index], Cargo(flight.job, "the configuration")]
-        future = self._lanes[flight.lane].submit(Task(self._session, cargo, asked_for, rehearsal))
-        flight.deadline = math.inf if rehearsal else time.monotonic() + (self._limit or math.inf)
-        self._flights[future] = flight
+        load_only = timed and (
+            bool(asked_for) or index not in self._loaded_instances[assignment.worker]
+        )
+        payloads = [
+            self._target,
+            self._instances[index],
+            Payload(assignment.job, "the configuration"),
+        ]
+        future = self._workers[assignment.worker].submit(
+            Task(self._session, payloads, asked_for, load_only)
+        )
+        assignment.deadline = (
+            math.inf if load_only else time.monotonic() + (self._limit or math.inf)
+        )
+        self._assignments[future] = assignment
         future.add_done_callback(self._done.put)
 
     def _next_done(self) -> Future[Any]:
@@ -162,37 +174,39 @@ class _Pool:
         while True:
             wait = _WAKE_SECONDS
             if self._limit is not None:
-                first = min(self._flights, key=lambda future: self._flights[future].deadline)
-                wait = min(wait, self._flights[first].deadline - time.monotonic())
+                first = min(
+                    self._assignments, key=lambda future: self._assignments[future].deadline
+                )
+                wait = min(wait, self._assignments[first].deadline - time.monotonic())
                 if wait <= 0:
                     return first
             with contextlib.suppress(queue.Empty):
                 future = self._done.get(timeout=wait)
-                if future in self._flights:
+                if future in self._assignments:
                     return future
 
-    def _landed(self, flight: _Flight, future: Future[Any]) -> Outcome | None:
+    def _finished(self, assignment: _Assignment, future: Future[Any]) -> Outcome | None:
         if (error := future.exception()) is not None:
-            self._lanes[flight.lane].recover(error)
-            self._rehearsed[flight.lane].clear()
-            flight.deaths += 1
-            if flight.deaths > _RETRIES:
-                died = RuntimeError(f"the worker died {flight.deaths} times on this run")
+            self._workers[assignment.worker].recover(error)
+            self._loaded_instances[assignment.worker].clear()
+            assignment.deaths += 1
+            if assignment.deaths > _RETRIES:
+                died = RuntimeError(f"the worker died {assignment.deaths} times on this run")
                 died.__cause__ = error
                 return Outcome(None, 0.0, "failed", raised=Raised.of(died))
-            self._send(flight)
+            self._send(assignment)
             return None
         reply = future.result()
         if isinstance(reply, Outcome):
             return reply
         if reply is None:
-            self._rehearsed[flight.lane].add(flight.job.context.instance_index)
-        self._send(flight, reply.labels if isinstance(reply, Missing) else frozenset())
+            self._loaded_instances[assignment.worker].add(assignment.job.context.instance_index)
+        self._send(assignment, reply.labels if isinstance(reply, Missing) else frozenset())
         return None
 
-    def _timed_out(self, flight: _Flight) -> Outcome:
+    def _timed_out(self, assignment: _Assignment) -> Outcome:
         assert self._limit is not None
-        self._lanes[flight.lane].close(kill=True)
-        self._rehearsed[flight.lane].clear()
+        self._workers[assignment.worker].close(kill=True)
+        self._loaded_instances[assignment.worker].clear()
         error = TimeoutError(f"the run was ended after run_timeout={self._limit:g} seconds")
         return Outcome(None, self._limit, "timeout", raised=Raised.of(error))

@@ -1,4 +1,4 @@
-"""A lane carries one run at a time: to a local process, or into the user's executor."""
+"""A worker makes one run at a time: in a local process, or in the user's executor."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ import loky
 import psutil
 
 from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
-from optuna_race._workers.parcel import Task, perform
+from optuna_race._workers.task import Task, perform
 
 
-class Lane(Protocol):
+class Worker(Protocol):
     def submit(self, task: Task) -> Future[Any]: ...
 
     def recover(self, error: BaseException) -> None:
@@ -24,28 +24,28 @@ class Lane(Protocol):
     def close(self, *, kill: bool) -> None: ...
 
 
-class LocalLane:
+class LocalWorker:
     """A loky executor of one process.
 
     In a shared pool the death of one worker, or the killing of one hung run, would take all the
     other runs with it and hide the culprit.
     """
 
-    def __init__(self, n_lanes: int) -> None:
-        threads = str(max(1, loky.cpu_count() // n_lanes))
+    def __init__(self, n_workers: int) -> None:
+        threads = str(max(1, loky.cpu_count() // n_workers))
         self._env = {} if user_chose_threads() else dict.fromkeys(THREAD_VARIABLES, threads)
         self._executor: Any = None
 
     def submit(self, task: Task) -> Future[Any]:
-        sealed = task.sealed()
+        pickled = task.pickled()
         if self._executor is not None:
             with contextlib.suppress(BrokenExecutor):
-                return self._executor.submit(perform, sealed)  # type: ignore[no-any-return]
+                return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
             self.close(kill=True)
         self._executor = loky.ProcessPoolExecutor(
             1, initializer=_start_worker, initargs=(os.getpid(),), env=self._env
         )
-        return self._executor.submit(perform, sealed)  # type: ignore[no-any-return]
+        return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
 
     def recover(self, error: BaseException) -> None:
         if not isinstance(error, BrokenExecutor):
@@ -63,7 +63,7 @@ def _start_worker(driver: int) -> None:
     # Ctrl-C reaches the whole process group, and is the driver's to answer. Unlike SIG_IGN, a
     # handler is not passed on to the programs that `run` starts.
     signal.signal(signal.SIGINT, lambda number, frame: None)
-    # loky would take a shelf of large instances for a leak, and restart the worker.
+    # loky would take a cache of large instances for a leak, and restart the worker.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
     threading.Thread(target=_end_with, args=(driver,), daemon=True).start()
 
@@ -80,7 +80,7 @@ def _end_with(driver: int) -> None:
     os._exit(1)
 
 
-class ExecutorLane:
+class ExecutorWorker:
     """One worker's share of an executor that stays the user's to shut down."""
 
     def __init__(self, executor: Executor) -> None:

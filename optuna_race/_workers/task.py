@@ -17,11 +17,11 @@ _SMALL_BYTES = 2048
 # Several studies may share a long-lived cluster, which should not keep their data for ever.
 _MAX_SESSIONS = 4
 
-_shelves: dict[str, dict[str, Any]] = {}
-_shelves_lock = threading.Lock()
+_caches: dict[str, dict[str, Any]] = {}
+_caches_lock = threading.Lock()
 
 
-class Cargo:
+class Payload:
     """Something that runs need, on the driver's side. Workers keep it if it has a ``label``."""
 
     def __init__(self, content: Any, what: str, label: str | None = None) -> None:
@@ -60,64 +60,64 @@ class Task:
     """A run. It is pickled only if the executor does so, so threads share the very objects."""
 
     def __init__(
-        self, session: str, cargo: list[Cargo], asked_for: frozenset[str], rehearsal: bool
+        self, session: str, payloads: list[Payload], asked_for: frozenset[str], load_only: bool
     ) -> None:
         self._session = session
-        self._cargo = cargo
+        self._payloads = payloads
         self._asked_for = asked_for
-        self._rehearsal = rehearsal
+        self._load_only = load_only
 
     def perform(self) -> Outcome | Missing | None:
-        target, instance, job = (cargo.content for cargo in self._cargo)
+        target, instance, job = (payload.content for payload in self._payloads)
         outcome: Outcome = target(job, instance)
         return outcome
 
-    def sealed(self) -> "SealedTask":
-        parcels = [(c.label, c.pickled(c.label in self._asked_for)) for c in self._cargo]
-        return SealedTask(self._session, parcels, self._rehearsal)
+    def pickled(self) -> "PickledTask":
+        blobs = [(p.label, p.pickled(p.label in self._asked_for)) for p in self._payloads]
+        return PickledTask(self._session, blobs, self._load_only)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.sealed().__reduce__()
+        return self.pickled().__reduce__()
 
 
-class SealedTask:
-    """A task as another process gets it. A ``rehearsal`` only unpacks, and returns ``None``."""
+class PickledTask:
+    """A task as another process gets it. With ``load_only`` it returns ``None`` and no run."""
 
     def __init__(
-        self, session: str, parcels: list[tuple[str | None, bytes | None]], rehearsal: bool
+        self, session: str, blobs: list[tuple[str | None, bytes | None]], load_only: bool
     ) -> None:
         self._session = session
-        self._parcels = parcels
-        self._rehearsal = rehearsal
+        self._blobs = blobs
+        self._load_only = load_only
 
     def perform(self) -> Outcome | Missing | None:
-        with _shelves_lock:
-            shelf = _shelves[self._session] = _shelves.pop(self._session, {})
-            while len(_shelves) > _MAX_SESSIONS:
-                del _shelves[next(iter(_shelves))]
+        with _caches_lock:
+            cache = _caches[self._session] = _caches.pop(self._session, {})
+            while len(_caches) > _MAX_SESSIONS:
+                del _caches[next(iter(_caches))]
             try:
-                contents = [_unpack(shelf, label, blob) for label, blob in self._parcels]
+                contents = [_load(cache, label, blob) for label, blob in self._blobs]
             except Exception as error:
                 error.add_note("A worker could not load `run`, its instance or its configuration.")
                 return Outcome(None, 0.0, "failed", raised=Raised.of(error), fatal=True)
-            missing = frozenset(label for label, _ in self._parcels if label and label not in shelf)
-        if missing or self._rehearsal:
+            missing = frozenset(label for label, _ in self._blobs if label and label not in cache)
+        if missing or self._load_only:
             return Missing(missing) if missing else None
         target, instance, job = contents
         outcome: Outcome = target(job, instance)
         return outcome
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SealedTask, (self._session, self._parcels, self._rehearsal)
+        return PickledTask, (self._session, self._blobs, self._load_only)
 
 
-def _unpack(shelf: dict[str, Any], label: str | None, blob: bytes | None) -> Any:
+def _load(cache: dict[str, Any], label: str | None, blob: bytes | None) -> Any:
     if label is None:
         return pickle.loads(blob or b"")
-    if label not in shelf and blob is not None:
-        shelf[label] = pickle.loads(blob)
-    return shelf.get(label)
+    if label not in cache and blob is not None:
+        cache[label] = pickle.loads(blob)
+    return cache.get(label)
 
 
-def perform(task: Task | SealedTask) -> Outcome | Missing | None:
+def perform(task: Task | PickledTask) -> Outcome | Missing | None:
     return task.perform()
