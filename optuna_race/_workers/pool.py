@@ -6,7 +6,7 @@ import queue
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,10 +15,10 @@ import loky
 from optuna_race._checks import check_count, check_optional_positive
 from optuna_race._target import Job, Outcome, Raised, Target
 from optuna_race._workers.task import Missing, Payload, Task
-from optuna_race._workers.worker import ExecutorWorker, LocalWorker, Worker, count_workers
+from optuna_race._workers.worker import LocalWorker, Worker, count_workers, executor_workers
 
 _RETRIES = 2
-# Waits are cut into pieces this long, since some platforms deliver Ctrl-C only between them.
+# How often dead workers are looked for. Some platforms also deliver Ctrl-C only between waits.
 _WAKE_SECONDS = 0.5
 
 
@@ -57,7 +57,7 @@ def open_workers(
                 "Use `n_jobs`, or let `run` keep its own time limit."
             )
         size = n_jobs if n_jobs > 1 else count_workers(executor) or loky.cpu_count()
-        workers = [ExecutorWorker(executor) for _ in range(size)]
+        workers = executor_workers(executor, size)
     elif size == 1 and run_timeout is None:
         yield _Inline(target, instances)
         return
@@ -104,9 +104,11 @@ class _Inline:
 
 
 @dataclass
-class _Assignment:
+class _Attempt:
+    """A job that is out with a worker."""
+
     job: Job
-    worker: int
+    worker: Worker
     deadline: float = math.inf
     deaths: int = 0
 
@@ -116,97 +118,97 @@ class _Pool:
         self, target: Target, instances: Sequence[Any], workers: list[Worker], limit: float | None
     ) -> None:
         self.size = len(workers)
-        self._workers = workers
         self._limit = limit
         self._session = uuid.uuid4().hex
         self._target = Payload(target, "`run`", "run")
         self._instances = [Payload(x, f"instance {i}", str(i)) for i, x in enumerate(instances)]
-        self._idle = list(range(self.size))
-        self._loaded_instances: list[set[int]] = [set() for _ in workers]
-        self._assignments: dict[Future[Any], _Assignment] = {}
+        self._idle = list(workers)
+        self._loaded: dict[Worker, set[int]] = {worker: set() for worker in workers}
+        self._out: dict[Future[Any], _Attempt] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._next_check = time.monotonic() + _WAKE_SECONDS
 
     def submit(self, job: Job) -> None:
-        self._send(_Assignment(job, self._idle.pop()))
+        self._send(_Attempt(job, self._idle.pop()))
 
     def collect(self) -> tuple[Job, Outcome]:
         while True:
-            future = self._next_done()
-            assignment = self._assignments.pop(future)
-            outcome = (
-                self._finished(assignment, future) if future.done() else self._timed_out(assignment)
-            )
+            future = self._next_ended()
+            attempt = self._out.pop(future)
+            if future.done():
+                error = future.exception()
+                outcome = self._failed(attempt, error) if error else self._answered(attempt, future)
+            elif time.monotonic() < attempt.deadline or attempt.worker.has_died():
+                outcome = self._failed(attempt, BrokenExecutor("A worker process has died."))
+            else:
+                outcome = self._timed_out(attempt)
             if outcome is not None:
-                self._idle.append(assignment.worker)
-                return assignment.job, outcome
+                self._idle.append(attempt.worker)
+                return attempt.job, outcome
 
     def salvage(self) -> list[tuple[Job, Outcome]]:
         return [
-            (assignment.job, future.result())
-            for future, assignment in self._assignments.items()
+            (attempt.job, future.result())
+            for future, attempt in self._out.items()
             if future.done() and not future.cancelled() and future.exception() is None
             if isinstance(future.result(), Outcome)
         ]
 
-    def _send(self, assignment: _Assignment, asked_for: frozenset[str] = frozenset()) -> None:
-        index = assignment.job.context.instance_index
+    def _send(self, attempt: _Attempt, asked_for: frozenset[str] = frozenset()) -> None:
+        job, worker = attempt.job, attempt.worker
+        index = job.context.instance_index
         # Starting a process and loading data are not the run's time, so a timed run loads first.
         timed = self._limit is not None
-        load_only = timed and (
-            bool(asked_for) or index not in self._loaded_instances[assignment.worker]
-        )
-        payloads = [
-            self._target,
-            self._instances[index],
-            Payload(assignment.job, "the configuration"),
-        ]
-        future = self._workers[assignment.worker].submit(
-            Task(self._session, payloads, asked_for, load_only)
-        )
-        assignment.deadline = (
-            math.inf if load_only else time.monotonic() + (self._limit or math.inf)
-        )
-        self._assignments[future] = assignment
+        load_only = timed and (bool(asked_for) or index not in self._loaded[worker])
+        payloads = [self._target, self._instances[index], Payload(job, "the configuration")]
+        future = worker.submit(Task(self._session, payloads, asked_for, load_only))
+        attempt.deadline = math.inf if load_only else time.monotonic() + (self._limit or math.inf)
+        self._out[future] = attempt
         future.add_done_callback(self._done.put)
 
-    def _next_done(self) -> Future[Any]:
-        """Or one that is overdue."""
+    def _next_ended(self) -> Future[Any]:
+        """One that is done or overdue, or whose worker has died."""
         while True:
-            wait = _WAKE_SECONDS
+            now = time.monotonic()
+            if now >= self._next_check:
+                for future, attempt in self._out.items():
+                    if attempt.worker.has_died():
+                        return future
+                self._next_check = now + _WAKE_SECONDS
+            wait = self._next_check - now
             if self._limit is not None:
-                first = min(
-                    self._assignments, key=lambda future: self._assignments[future].deadline
-                )
-                wait = min(wait, self._assignments[first].deadline - time.monotonic())
+                first = min(self._out, key=lambda future: self._out[future].deadline)
+                wait = min(wait, self._out[first].deadline - now)
                 if wait <= 0:
                     return first
             with contextlib.suppress(queue.Empty):
                 future = self._done.get(timeout=wait)
-                if future in self._assignments:
+                if future in self._out:
                     return future
 
-    def _finished(self, assignment: _Assignment, future: Future[Any]) -> Outcome | None:
-        if (error := future.exception()) is not None:
-            self._workers[assignment.worker].recover(error)
-            self._loaded_instances[assignment.worker].clear()
-            assignment.deaths += 1
-            if assignment.deaths > _RETRIES:
-                died = RuntimeError(f"the worker died {assignment.deaths} times on this run")
-                died.__cause__ = error
-                return Outcome(None, 0.0, "failed", raised=Raised.of(died))
-            self._send(assignment)
-            return None
+    def _answered(self, attempt: _Attempt, future: Future[Any]) -> Outcome | None:
         reply = future.result()
         if isinstance(reply, Outcome):
             return reply
         if reply is None:
-            self._loaded_instances[assignment.worker].add(assignment.job.context.instance_index)
-        self._send(assignment, reply.labels if isinstance(reply, Missing) else frozenset())
+            self._loaded[attempt.worker].add(attempt.job.context.instance_index)
+        self._send(attempt, reply.labels if isinstance(reply, Missing) else frozenset())
         return None
 
-    def _timed_out(self, assignment: _Assignment) -> Outcome:
+    def _failed(self, attempt: _Attempt, error: BaseException) -> Outcome | None:
+        attempt.worker.recover(error)
+        self._loaded[attempt.worker].clear()
+        attempt.deaths += 1
+        if attempt.deaths > _RETRIES:
+            died = RuntimeError(f"the worker died {attempt.deaths} times on this run")
+            died.__cause__ = error
+            return Outcome(None, 0.0, "failed", raised=Raised.of(died))
+        self._send(attempt)
+        return None
+
+    def _timed_out(self, attempt: _Attempt) -> Outcome:
         assert self._limit is not None
-        self._workers[assignment.worker].close(kill=True)
-        self._loaded_instances[assignment.worker].clear()
+        attempt.worker.close(kill=True)
+        self._loaded[attempt.worker].clear()
         error = TimeoutError(f"the run was ended after run_timeout={self._limit:g} seconds")
         return Outcome(None, self._limit, "timeout", raised=Raised.of(error))

@@ -14,9 +14,15 @@ import psutil
 from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race._workers.task import Task, perform
 
+# A pool also retires processes on purpose, and needs a moment to strike them off its list.
+_RETIRING_SECONDS = 2.0
+
 
 class Worker(Protocol):
     def submit(self, task: Task) -> Future[Any]: ...
+
+    def has_died(self) -> bool:
+        """Whether it died unseen. Pools wait for a pipe to close, which a child can keep open."""
 
     def recover(self, error: BaseException) -> None:
         """Get ready for another run after ``error``; raise unless it means that a worker died."""
@@ -46,6 +52,10 @@ class LocalWorker:
             1, initializer=_start_worker, initargs=(os.getpid(),), env=self._env
         )
         return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
+
+    def has_died(self) -> bool:
+        # loky empties the list once it has seen the death, and then fails the run's future.
+        return any(map(_has_ended, list(self._executor._processes)))
 
     def recover(self, error: BaseException) -> None:
         if not isinstance(error, BrokenExecutor):
@@ -80,16 +90,44 @@ def _end_with(driver: int) -> None:
     os._exit(1)
 
 
-class ExecutorWorker:
-    """One worker's share of an executor that stays the user's to shut down."""
+def _has_ended(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
+
+
+class _PoolProcesses:
+    """The processes of the standard library's pool or loky's. Other executors list none."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self._ended: set[int] = set()
+        self._next_check = 0.0
+        self._lost_one = False
+
+    def lost_one(self) -> bool:
+        if not self._lost_one and time.monotonic() >= self._next_check:
+            ended = set(filter(_has_ended, list(getattr(self._executor, "_processes", None) or ())))
+            self._lost_one, self._ended = bool(ended & self._ended), ended
+            self._next_check = time.monotonic() + _RETIRING_SECONDS
+        return self._lost_one
+
+
+class _ExecutorWorker:
+    """One worker's share of an executor that stays the user's to shut down."""
+
+    def __init__(self, executor: Executor, processes: _PoolProcesses) -> None:
+        self._executor = executor
+        self._processes = processes
         self._future: Future[Any] | None = None
 
     def submit(self, task: Task) -> Future[Any]:
         self._future = self._executor.submit(perform, task)
         return self._future
+
+    def has_died(self) -> bool:
+        return self._processes.lost_one()
 
     def recover(self, error: BaseException) -> None:
         if isinstance(error, BrokenExecutor):
@@ -104,6 +142,11 @@ class ExecutorWorker:
     def close(self, *, kill: bool) -> None:
         if self._future is not None:
             self._future.cancel()
+
+
+def executor_workers(executor: Executor, size: int) -> list[Worker]:
+    processes = _PoolProcesses(executor)
+    return [_ExecutorWorker(executor, processes) for _ in range(size)]
 
 
 def count_workers(executor: Any) -> int | None:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -150,6 +150,53 @@ def test_a_dead_worker_costs_a_retry_and_a_deadly_run_only_itself(tmp_path):
     assert (failed.trial, failed.instance) == (2, 0)
     assert "worker died" in failed.error
     assert len(runs(study)) == 30
+
+
+@pytest.fixture
+def deadly(tmp_path):
+    """Makes a `run` that on one call starts a child and kills its worker. Ends that child."""
+    pid_file = tmp_path / "child"
+
+    def make(start):
+        def run(config, instance, seed, *, context):
+            if (context.candidate, instance) == (1, 0) and not pid_file.exists():
+                if start == "exec":
+                    pid = subprocess.Popen(["sleep", "600"], close_fds=False).pid
+                elif (pid := os.fork()) == 0:
+                    time.sleep(600)
+                    os._exit(0)
+                pid_file.write_text(str(pid))
+                os._exit(0) if start == "exec" else os.kill(os.getpid(), signal.SIGKILL)
+            return config["x"]
+
+        return run
+
+    yield make
+    os.kill(int(pid_file.read_text()), signal.SIGKILL)
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize(
+    ("start", "options"), [("fork", {"n_jobs": 2}), ("exec", {"run_timeout": 600})]
+)
+def test_a_dead_worker_is_replaced_although_its_child_lives(deadly, start, options):
+    study = raced(light(deadly(start), range(3)), max_runs=30, **options)
+    assert [run.status for run in runs(study)] == ["ok"] * 30
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_dead_process_of_the_users_pool_stops_the_call_although_its_child_lives(deadly):
+    study, objective = new_study(), light(deadly("fork"), range(3))
+    pool = ProcessPoolExecutor(2, multiprocessing.get_context("fork"))
+    try:
+        with pytest.raises(BrokenExecutor) as caught:
+            optimize(study, objective, max_runs=30, executor=pool)
+    finally:
+        pool.shutdown(wait=False)
+    assert "call again with a new executor" in caught.value.__notes__[0]
+    optimize(study, objective, max_runs=30)
+    assert [run.status for run in runs(study)] == ["ok"] * 30
 
 
 def test_a_workers_exception_arrives_with_its_traceback():

@@ -169,6 +169,14 @@ def test_a_timeout_ends_the_runner_and_all_its_children(folder):
     wait_until(lambda: all(map(has_ended, pids)))
 
 
+@pytest.mark.parametrize(("end", "status"), [("kill -9 $$", "signal 9"), ("exit 3", "3")])
+def test_a_dead_runner_is_noticed_although_its_child_lives(folder, end, status):
+    folder.runner(f"sleep 500 & echo $! > pid; {end}")
+    with pytest.raises(RunnerError, match=f"status: +{status}"):
+        call(folder)
+    wait_until(lambda: has_ended((folder.path / "pid").read_text()))
+
+
 def test_aclib_has_its_own_arguments_and_answer(folder):
     folder.write("parameters.txt", 'x "x " i (0, 100)')
     answer = """echo noise; echo 'Result: {"status": "%s", "cost": 3, "runtime": 0.5}'"""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import signal
 import subprocess
@@ -98,8 +99,13 @@ def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> tuple[byte
         finished.set()
 
     threading.Thread(target=collect, daemon=True).start()
-    if not finished.wait(timeout):
-        return bytes(output), "timeout"
+    deadline = time.monotonic() + (timeout or math.inf)
+    while not finished.wait(min(_GRACE_SECONDS, deadline - time.monotonic())):
+        if process.poll():  # It has failed, but its children keep the pipe open.
+            _end(process)
+            break
+        if time.monotonic() >= deadline:
+            return bytes(output), "timeout"
     return bytes(output), "flood" if len(output) > MAX_OUTPUT_BYTES else None
 
 
