@@ -24,7 +24,7 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 
 from optuna_race import mpi
-from optuna_race._journal import JournalFile, open_journal
+from optuna_race._study.journal import JournalFile, open_journal
 from optuna_race.mpi._replay import QuickReplayStorage
 
 STORAGES = ("mpi.run", "journal file", "SQLite")

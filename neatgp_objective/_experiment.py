@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial
 import optuna_race
 from neatgp_objective._evolve import evolve
 from neatgp_objective._objective import RANGES, NeatGPObjective, error_floor, geometric_mean
-from optuna_race._text import text_table
+from optuna_race._core.text import text_table
 
 _MOST_SHOWN = 5
 

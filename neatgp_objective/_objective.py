@@ -3,6 +3,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -80,13 +81,12 @@ class NeatGPObjective(RaceObjective):
             aggregate=[mean_error, np.mean] if with_size else mean_error,
         )
         self.directions = [StudyDirection.MINIMIZE] * (2 if with_size else 1)
-        self._options = options
-
-    def _setup(self, loop: str, variant: str | None, seed: int, **options: Any) -> dict[str, Any]:
-        fixed = _DEFAULTS | self._options
-        for name in sorted(fixed.keys() - {*RANGES, "cache_mb"}):
-            options[name] = np.asarray(fixed[name]).tolist()  # plain JSON
-        return super()._setup(loop, variant, seed, **options)
+        fixed = _DEFAULTS | options
+        # As plain JSON, so that a resumed study can compare them.
+        kept = {
+            n: np.asarray(fixed[n]).tolist() for n in sorted(fixed.keys() - {*RANGES, "cache_mb"})
+        }
+        self._problem = replace(self._problem, fixed_options=kept)
 
 
 def geometric_mean(errors: Floats, floor: float) -> float:

@@ -64,7 +64,7 @@ def test_help_and_version_do_not_load_optuna():
 
 
 def test_the_command_offers_every_variant():
-    assert set(_cli._VARIANTS) == set(_variants.VARIANTS)
+    assert set(_cli.command._VARIANTS) == set(_variants.VARIANTS)
 
 
 def test_a_misspelt_flag_gets_a_suggestion(capsys):

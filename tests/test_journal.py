@@ -18,8 +18,8 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalFileSymlinkLock
 from optuna.testing.pytest_storages import StorageTestCase
 
-from optuna_race import _journal
-from optuna_race._journal import JournalFile, open_journal
+from optuna_race._study import journal as _journal
+from optuna_race._study.journal import JournalFile, open_journal
 
 
 @pytest.fixture
@@ -263,7 +263,7 @@ def test_trials_written_beside_optunas_writer_keep_their_own_results(path, monke
 
 WRITER = """
 import itertools, os, sys
-from optuna_race import _journal
+from optuna_race._study import journal as _journal
 
 _journal.STALE_LOCK_SECONDS = 0.1
 journal = _journal.JournalFile(sys.argv[1])

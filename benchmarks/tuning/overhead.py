@@ -5,15 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import optuna
 
 import optuna_race
 from benchmarks.tuning.ours import stop_after
-from optuna_race._variants import VARIANTS
-from optuna_race.proposals._guided import Guided, by_model
+from optuna_race._variants.guided.variant import Guided
 
 # The loop, the parameters and the runs.
 CASES = (
@@ -42,8 +40,8 @@ class Stopwatch(Guided):
         while True:
             yield self.timed(next, draws)
 
-    def order(self, *args: Any) -> Any:
-        return self.timed(by_model, *args)
+    def elites(self, *args: Any) -> Any:
+        return self.timed(super().elites, *args)
 
 
 def measure(loop: str, n_parameters: int, max_runs: int) -> tuple[float, float, int]:
@@ -62,15 +60,13 @@ def measure(loop: str, n_parameters: int, max_runs: int) -> tuple[float, float, 
     objective = optuna_race.RaceObjective(
         suggest, lambda cost, instance, seed: cost + rng.normal(0, 0.1), range(100)
     )
-    variant = VARIANTS["guided"]()._replace(proposal=watch, order=watch.order)
-    with patch.dict(VARIANTS, guided=lambda: variant):
-        sampler = optuna_race.RaceSampler("guided", seed=0)
-        study = optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
-        start = time.process_time()
-        if loop == "streaming":
-            study.optimize(objective, callbacks=[stop_after(max_runs)])
-        else:
-            optuna_race.optimize(study, objective, max_runs=max_runs)
+    sampler = optuna_race.RaceSampler(watch, seed=0)
+    study = optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
+    start = time.process_time()
+    if loop == "streaming":
+        study.optimize(objective, callbacks=[stop_after(max_runs)])
+    else:
+        optuna_race.optimize(study, objective, max_runs=max_runs)
     total = time.process_time() - start
     n_trials = len(study.get_trials(deepcopy=False))
     return 1000 * watch.seconds / max_runs, 1000 * total / max_runs, n_trials

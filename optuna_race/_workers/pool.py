@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 import loky
 
-from optuna_race._checks import check_count, check_optional_positive
-from optuna_race._target import Job, Outcome, Raised, Target
+from optuna_race._core.checks import check_count, check_optional_positive
+from optuna_race._workers.target import Job, Outcome, Raised, Target
 from optuna_race._workers.task import Missing, Payload, Task
 from optuna_race._workers.worker import LocalWorker, Worker, count_workers, executor_workers
 
@@ -30,6 +30,9 @@ class Workers(Protocol):
 
     def collect(self) -> tuple[Job, Outcome]:
         """Wait for any job that is out."""
+
+    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
+        """Like ``collect``, but ``None`` once ``other`` is done."""
 
     def salvage(self) -> list[tuple[Job, Outcome]]:
         """The jobs that are done already, without waiting."""
@@ -99,6 +102,9 @@ class _Inline:
         job = self._job
         return job, self._target(job, self._instances[job.context.instance_index])
 
+    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
+        return self.collect()
+
     def salvage(self) -> list[tuple[Job, Outcome]]:
         return []
 
@@ -126,14 +132,27 @@ class _Pool:
         self._loaded: dict[Worker, set[int]] = {worker: set() for worker in workers}
         self._out: dict[Future[Any], _Attempt] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._awaited: Future[Any] | None = None
         self._next_check = time.monotonic() + _WAKE_SECONDS
 
     def submit(self, job: Job) -> None:
         self._send(_Attempt(job, self._idle.pop()))
 
     def collect(self) -> tuple[Job, Outcome]:
+        done = self._collect(None)
+        assert done is not None
+        return done
+
+    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
+        if other is not self._awaited:
+            self._awaited = other
+            other.add_done_callback(self._done.put)
+        return self._collect(other)
+
+    def _collect(self, other: Future[Any] | None) -> tuple[Job, Outcome] | None:
         while True:
-            future = self._next_ended()
+            if (future := self._next_ended(other)) is other:
+                return None
             attempt = self._out.pop(future)
             if future.done():
                 error = future.exception()
@@ -166,8 +185,8 @@ class _Pool:
         self._out[future] = attempt
         future.add_done_callback(self._done.put)
 
-    def _next_ended(self) -> Future[Any]:
-        """One that is done or overdue, or whose worker has died."""
+    def _next_ended(self, other: Future[Any] | None) -> Future[Any]:
+        """One that is done or overdue, or whose worker has died; or ``other``."""
         while True:
             now = time.monotonic()
             if now >= self._next_check:
@@ -183,7 +202,7 @@ class _Pool:
                     return first
             with contextlib.suppress(queue.Empty):
                 future = self._done.get(timeout=wait)
-                if future in self._out:
+                if future in self._out or future is other:
                     return future
 
     def _answered(self, attempt: _Attempt, future: Future[Any]) -> Outcome | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from optuna_race._target import Outcome, Raised
+from optuna_race._workers.target import Outcome, Raised
 
 # Anything smaller is cheaper to send each time than to ask for.
 _SMALL_BYTES = 2048

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import loky
 import psutil
 
-from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race._workers.task import Task, perform
+from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
 
 # A pool also retires processes on purpose, and needs a moment to strike them off its list.
 _RETIRING_SECONDS = 2.0

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from optuna_race._threads import THREAD_VARIABLES, user_chose_threads
+from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race.mpi._launcher import announced_size, launched
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal._storage import JournalOperation
 from optuna.trial import FrozenTrial
 
-from optuna_race._journal import Record
+from optuna_race._study.journal import Record
 
 # Ends the worker id of a record whose author waits for no answer.
 POSTED = "-posted"

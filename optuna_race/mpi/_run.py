@@ -37,7 +37,7 @@ def run(
         ...     print(optuna.load_study(study_name="x", storage=storage).best_params)
     """
     # Not at the top, so that an executor's workers never load Optuna.
-    from optuna_race._journal import JournalFile, absolute_path, open_journal
+    from optuna_race._study.journal import JournalFile, absolute_path, open_journal
     from optuna_race.mpi._server import Server
 
     if not callable(main):

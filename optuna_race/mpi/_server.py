@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import optuna
 
-from optuna_race._journal import JournalFile
+from optuna_race._study.journal import JournalFile
 from optuna_race.mpi import _job
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._journal import JournalFile, LineJournal, Record
+from optuna_race._study.journal import JournalFile, LineJournal, Record
 from optuna_race.mpi._job import wait_for
 from optuna_race.mpi._replay import POSTED, QuickReplayStorage, detached
 from optuna_race.mpi._server import Request

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import optuna
 
-from optuna_race._failures import logger
-from optuna_race._optimize import optimize
-from optuna_race._results import elites, runs
+from optuna_race._analysis.results import elites, runs
+from optuna_race._core.log import logger
+from optuna_race._frontends.optimize import optimize
 from optuna_race.scenario import _printing, _testing
 from optuna_race.scenario._dry_run import dry_run
 from optuna_race.scenario._files.configurations import read_configurations

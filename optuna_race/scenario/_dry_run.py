@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple, NoReturn
 
-from optuna_race._optimize import optimize
-from optuna_race._results import RaceSummary, races
-from optuna_race._target import RunContext
+from optuna_race._analysis.results import RaceSummary, races
+from optuna_race._frontends.optimize import optimize
+from optuna_race._workers.target import RunContext
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._objective import ScenarioObjective
 from optuna_race.scenario._scenario import Scenario

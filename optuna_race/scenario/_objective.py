@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from optuna_race._objective import RaceObjective
-from optuna_race._target import Result
+from optuna_race._frontends.objective import RaceObjective
+from optuna_race._workers.target import Result
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._scenario import Scenario
 
@@ -33,7 +34,7 @@ class ScenarioObjective(RaceObjective):
             ordinals=scenario.space.ordinals,
         )
         self._runner = scenario.runner
-        self._n_parameters = scenario.space._n_tuned
+        self._problem = replace(self._problem, n_parameters=scenario.space._n_tuned)
 
     def _score(self, instance_index: int, seed: int, candidates: list[int]) -> list[Result] | None:
         if self._runner.evaluator is None:

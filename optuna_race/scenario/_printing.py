@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from optuna_race._target import Result
-from optuna_race._text import text_table
+from optuna_race._core.text import text_table
+from optuna_race._workers.target import Result
 from optuna_race.scenario._dry_run import DryRun
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search

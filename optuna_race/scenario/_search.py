@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from optuna_race import _variants
-from optuna_race._pruners import FriedmanPruner, TTestPruner
-from optuna_race._sampler import RaceSampler
-from optuna_race.race._capping import Capping
-from optuna_race.race._irace_plan import IracePlan
-from optuna_race.race._plan import usual_races
+from optuna_race._core.capping import Capping
+from optuna_race._core.plan import usual_races
+from optuna_race._core.variant import Variant
+from optuna_race._frontends.pruners import FriedmanPruner, TTestPruner
+from optuna_race._frontends.sampler import RaceSampler
+from optuna_race._variants.irace import Irace
 from optuna_race.scenario._files.options import Settings
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._text import warn
@@ -50,13 +51,13 @@ def search_for(scenario: Scenario, variant_name: str | None) -> Search:
     return Search(variant.name, test, sampler, _pruner(settings, test), _budget(scenario))
 
 
-def _variant(settings: Settings, name: str) -> _variants.Variant:
+def _variant(settings: Settings, name: str) -> Variant:
     if name == "irace":
         plan = {field: settings[key] for key, field in _PLAN_FIELDS.items()}
         for field in ("runs_per_race", "min_survivors"):
             plan[field] = plan[field] or None  # Zero is irace's word for "automatic".
         restart, threshold = settings["softRestart"], settings["softRestartThreshold"]
-        return _variants.irace(IracePlan(**plan), soft_restart=restart, threshold=threshold)
+        return Irace(**plan, soft_restart=restart, threshold=threshold)
     for key in filter(settings.is_changed, [*_PLAN_FIELDS, "softRestart", "softRestartThreshold"]):
         warn(f"{settings.place(key)}: the variant {name} ignores {key}; --variant irace uses it.")
     return _variants.VARIANTS[name]()

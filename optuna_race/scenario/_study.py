@@ -7,11 +7,11 @@ from pathlib import Path
 
 import optuna
 
-from optuna_race import _format
-from optuna_race._journal import open_journal
-from optuna_race._lockstep.lock import sole_driver
-from optuna_race._optuna import Store
-from optuna_race._results import runs
+from optuna_race._analysis.results import runs
+from optuna_race._study.journal import open_journal
+from optuna_race._study.lock import sole_driver
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.stored import read_attrs, write_attr
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search
 from optuna_race.scenario._space import ParameterSpace
@@ -35,13 +35,13 @@ def open_study(scenario: Scenario, search: Search, journal: Path | None, name: s
 
     study, space = create(), _description(scenario.space)
     with sole_driver(study):
-        stored = _format.read_attrs(Store(study)).get(_SPACE)
+        stored = read_attrs(Store(study)).get(_SPACE)
         if stored is not None and not runs(study):
             # An attempt that made no run must not bind the scenario that was mended after it.
             optuna.delete_study(study_name=name, storage=storage)
             study, stored = create(), None
         if stored is None:
-            _format.write_attr(Store(study), _SPACE, space)
+            write_attr(Store(study), _SPACE, space)
         elif stored != space:
             raise ScenarioError(
                 f"The parameters have changed since the study {name!r} in {journal} began: "

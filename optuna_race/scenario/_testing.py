@@ -9,11 +9,11 @@ from typing import Any
 import optuna
 from optuna.trial import FixedTrial, FrozenTrial
 
-from optuna_race import _format
-from optuna_race._failures import logger
-from optuna_race._optuna import Store
-from optuna_race._results import elites, races
-from optuna_race._validate import validate
+from optuna_race._analysis.results import elites, races
+from optuna_race._analysis.validate import validate
+from optuna_race._core.log import logger
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.stored import candidate_of, read_attrs, write_attr
 from optuna_race.scenario._objective import ScenarioObjective
 from optuna_race.scenario._runner.protocol import configuration_id
 from optuna_race.scenario._scenario import Scenario
@@ -27,7 +27,7 @@ _TEST = "optuna_race:scenario:test"
 def described(scenario: Scenario, trial: FrozenTrial) -> Json:
     """A trial's configuration as the runner gets it."""
     return {
-        "id": configuration_id(_format.candidate_of(trial)),
+        "id": configuration_id(candidate_of(trial)),
         "params": scenario.space._active(trial.params),
         "arguments": scenario.runner.arguments(trial.params),
     }
@@ -39,10 +39,10 @@ def of_elites(scenario: Scenario, study: optuna.Study, pool: Executor | None) ->
     if not scenario.test or not trials:
         return None
     asked = [[described(scenario, trial) for trial in trials], [i.name for i in scenario.test]]
-    stored = _format.read_attrs(Store(study)).get(_TEST)
+    stored = read_attrs(Store(study)).get(_TEST)
     if stored is None or stored["asked"] != asked:
         stored = {"asked": asked, "result": _test(scenario, study, trials, pool)}
-        _format.write_attr(Store(study), _TEST, stored)
+        write_attr(Store(study), _TEST, stored)
     return dict(stored["result"])
 
 
@@ -59,7 +59,7 @@ def _as_trial(space: ParameterSpace, config: Json) -> FrozenTrial:
 
 def _chosen(scenario: Scenario, study: optuna.Study) -> list[FrozenTrial]:
     n_elites = scenario.settings["testNbElites"]
-    chosen = {_format.candidate_of(trial): trial for trial in elites(study)[:n_elites]}
+    chosen = {candidate_of(trial): trial for trial in elites(study)[:n_elites]}
     if scenario.settings["testIterationElites"]:
         trials = study.get_trials(deepcopy=False)
         for race in races(study):

@@ -10,8 +10,8 @@ from typing import Self
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_race._failures import logger
-from optuna_race._optuna import Store
+from optuna_race._core.log import logger
+from optuna_race._study.optuna_internals import Store
 from optuna_race.visualization._held_out import draw_ablation, draw_validation
 from optuna_race.visualization._progress import draw_progress
 from optuna_race.visualization._race import Room, draw_race

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optuna import Study
 
-from optuna_race import _format
-from optuna_race._text import shown
-from optuna_race.race._ranks import Floats
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.text import shown
+from optuna_race._study import stored
 from optuna_race.visualization._sheet import (
     BLUE,
     GREY,
@@ -49,7 +49,7 @@ def column(records: Sequence[Json], key: str, objective: int) -> Floats:
 
 
 def draw_validation(view: View) -> Sheet:
-    summary = view.attrs.get(_format.VALIDATION)
+    summary = view.attrs.get(stored.VALIDATION)
     if summary is None:
         raise NothingToShow("Call optuna_race.validate on the study first.")
     entries = [entry for entry in summary["entries"] if entry["trial"] is not None]
@@ -95,7 +95,7 @@ def _draw_gains(panel: Panel, gain: Floats, low: Floats, high: Floats) -> None:
 
 
 def draw_ablation(view: View) -> Sheet:
-    summary = view.attrs.get(_format.ABLATION)
+    summary = view.attrs.get(stored.ABLATION)
     if summary is None:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
     steps = summary["steps"]

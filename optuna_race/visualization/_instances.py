@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from optuna_race._format import candidate_of
-from optuna_race._target import Run
-from optuna_race.race._ranks import Floats
+from optuna_race._core.runs import Run
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._study.stored import candidate_of
 from optuna_race.visualization._series import drawn_elites, lines_of, note_on_lines
 from optuna_race.visualization._sheet import NothingToShow, Sheet, label, named_ticks, titled
 from optuna_race.visualization._view import Studies, View, plot, views_of

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
-from optuna_race.race._ranks import Floats
+from optuna_race._core.statistics.ranks import Floats
 from optuna_race.visualization._scales import Scale, scales_of, text_of
 from optuna_race.visualization._series import lines_of, note_on_lines
 from optuna_race.visualization._sheet import (

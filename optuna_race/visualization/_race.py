@@ -7,9 +7,9 @@ import numpy as np
 from optuna import Study
 from scipy import stats
 
-from optuna_race._costs import raced_costs
-from optuna_race._results import RaceSummary
-from optuna_race.race._ranks import Floats
+from optuna_race._analysis.results import RaceSummary
+from optuna_race._core.runs import minimised
+from optuna_race._core.statistics.ranks import Floats
 from optuna_race.visualization._sheet import (
     INK,
     RED,
@@ -118,7 +118,7 @@ def _boards(view: View, races: list[RaceSummary], room: Room) -> list[Board]:
 def _board(view: View, race: RaceSummary, slots: list[int], left: int) -> Board:
     lanes, absent = view.lanes(race), (math.nan,) * len(view.signs)
     grid = [[lane.runs.get(slot) for slot in slots] for lane in lanes]
-    costs = np.array([[raced_costs(r, view.signs) if r else absent for r in row] for row in grid])
+    costs = np.array([[minimised(r, view.signs) if r else absent for r in row] for row in grid])
     behind = stats.rankdata(costs, axis=0, nan_policy="omit") - 1
     scores = 100 - 100 * behind / np.maximum(1, (~np.isnan(costs)).sum(axis=0) - 1)
     totals = np.nansum(scores, axis=(1, 2))

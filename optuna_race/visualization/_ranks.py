@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from optuna import Study
 
-from optuna_race._checks import check_confidence
-from optuna_race._target import Run
-from optuna_race.race._friedman import FriedmanResult, friedman_test
+from optuna_race._core.checks import check_confidence
+from optuna_race._core.runs import Run
+from optuna_race._core.statistics.friedman import FriedmanResult, friedman_test
+from optuna_race._study.stored import elimination_of
 from optuna_race.visualization._sheet import (
     BLUE,
     ORANGE,
@@ -49,7 +50,7 @@ def plot_ranks(
     Args:
         study: From either loop, finished or not.
         race: Use only this race, counted from 1.
-        confidence: By default that of the study's pruner, or 0.95.
+        confidence: By default the one that the study raced with.
     """
     if confidence is not None:
         check_confidence(confidence)
@@ -84,7 +85,7 @@ def contest_of(view: View, number: int | None = None, confidence: float | None =
     trials, slots = _closest(field)
     if len(trials) < 2:
         raise NothingToShow("No two candidates have run the same two slots yet.")
-    level = confidence or float(getattr(view.study.pruner, "confidence", 0.95))
+    level = confidence or elimination_of(view.attrs).confidence
     results = [
         friedman_test([[view.raced_cost(field[t][s], o) for t in trials] for s in slots], level)
         for o in range(len(view.signs))

@@ -10,11 +10,11 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race import _format
-from optuna_race._held_out import one_or_all
-from optuna_race._target import Run
-from optuna_race._text import shown
-from optuna_race._validate import Entry
+from optuna_race._analysis.held_out import one_or_all
+from optuna_race._analysis.validate import Entry
+from optuna_race._core.runs import Run
+from optuna_race._core.text import shown
+from optuna_race._study import stored
 from optuna_race.visualization._held_out import draw_ablation, draw_validation
 from optuna_race.visualization._instances import draw_instances
 from optuna_race.visualization._parameters import draw_density
@@ -127,7 +127,7 @@ def _certainty(view: View) -> list[str]:
 
 
 def _validation(view: View) -> list[str]:
-    summary = view.attrs.get(_format.VALIDATION)
+    summary = view.attrs.get(stored.VALIDATION)
     if summary is None:
         return [
             _paragraph(
@@ -136,6 +136,7 @@ def _validation(view: View) -> list[str]:
             )
         ]
     entries = [_entry(record) for record in summary["entries"]]
+    entries = [e._replace(fails_more=e.n_failed > entries[-1].n_failed) for e in entries]
     header = ["", "held-out value", "failed runs"]
     if entries[-1].trial is None:
         header += ["gain", f"{100 * summary['confidence']:g}% interval", ""]

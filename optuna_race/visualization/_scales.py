@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from optuna_race._coordinates import n_levels, value_at_level
-from optuna_race._text import shown
-from optuna_race.race._ranks import Floats
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.text import shown
+from optuna_race._study.coordinates import n_levels, value_at_level
 from optuna_race.visualization._sheet import NothingToShow
 from optuna_race.visualization._view import View
 

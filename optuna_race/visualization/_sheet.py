@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from optuna_race._text import shown
+from optuna_race._core.text import shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race import _format
-from optuna_race._checks import check_count
-from optuna_race._costs import raced_costs, signs_of
-from optuna_race._export import cost_columns
-from optuna_race._optuna import Store
-from optuna_race._results import RaceSummary, read_all
-from optuna_race._target import Run
+from optuna_race._analysis.export import cost_columns
+from optuna_race._analysis.results import RaceSummary, read_all
+from optuna_race._core.checks import check_count
+from optuna_race._core.runs import Run, minimised
+from optuna_race._core.stream import stand_in
+from optuna_race._study import stored
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.reader import signs_of
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank, label
 
 if TYPE_CHECKING:
@@ -47,9 +48,9 @@ class View:
         self.signs = signs_of(study)
         self.objectives = list(range(len(self.signs)))
         """Those to draw, each in a panel."""
-        self.attrs = _format.read_attrs(Store(study))
-        self.setup: dict[str, Any] = self.attrs.get(_format.SETUP, {})
-        self.lock_step = self.setup.get("loop") == _format.LOCK_STEP
+        self.attrs = stored.read_attrs(Store(study))
+        self.setup: dict[str, Any] = self.attrs.get(stored.SETUP, {})
+        self.lock_step = self.setup.get("loop") == stored.LOCK_STEP
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
         self.elites, self.all_races, self.runs = read_all(study)
         self.races = [race for race in self.all_races if race.slots]
@@ -58,7 +59,7 @@ class View:
         if not self.setup:
             # Without a RaceObjective, the trials' reports or values stand in.
             self.runs = [run for trial in self.trials for run in _stand_ins(trial)]
-        self.elite_candidates = [_format.candidate_of(trial) for trial in self.elites]
+        self.elite_candidates = [stored.candidate_of(trial) for trial in self.elites]
 
     @cached_property
     def runs_of(self) -> dict[int, dict[int, Run]]:
@@ -72,7 +73,7 @@ class View:
     def trials_of(self) -> dict[int, list[FrozenTrial]]:
         found: dict[int, list[FrozenTrial]] = {}
         for trial in self.trials:
-            found.setdefault(_format.candidate_of(trial), []).append(trial)
+            found.setdefault(stored.candidate_of(trial), []).append(trial)
         return found
 
     @cached_property
@@ -99,7 +100,7 @@ class View:
         return self.instance_names[index] if self.instance_names else f"step {index}"
 
     def raced_cost(self, run: Run, objective: int) -> float:
-        return raced_costs(run, self.signs)[objective]
+        return minimised(run, self.signs)[objective]
 
     def race(self, number: int) -> RaceSummary:
         check_count("race", number)
@@ -137,17 +138,14 @@ class View:
 
 
 def _first_race(trial: FrozenTrial) -> float:
-    return float(trial.system_attrs.get(_format.ENTRY, {}).get("race", math.inf))
+    return float(trial.system_attrs.get(stored.ENTRY, {}).get("race", math.inf))
 
 
 def _stand_ins(trial: FrozenTrial) -> list[Run]:
-    costs: dict[int, Any] = trial.intermediate_values
+    costs = {step: [cost] for step, cost in trial.intermediate_values.items()}
     if not costs and trial.state == TrialState.COMPLETE:
-        costs = {0: trial.value if len(trial.values) == 1 else tuple(trial.values)}
-    number = trial.number
-    blank_run = Run(number, number, 0, 0, 0.0, 0.0, "ok", 0, 1, {}, None, None)
-    runs = [blank_run._replace(instance=s, slot=s, cost=cost) for s, cost in sorted(costs.items())]
-    return [r if all(map(math.isfinite, r.costs)) else r._replace(status="failed") for r in runs]
+        costs = {0: trial.values}
+    return [stand_in(trial.number, step, own) for step, own in sorted(costs.items())]
 
 
 def views_of(studies: Studies) -> list[tuple[str, View]]:

@@ -7,12 +7,13 @@ from scipy import optimize, stats
 from sklearn.gaussian_process.kernels import Matern
 
 import optuna_race
-from optuna_race.proposals._base import Round
-from optuna_race.proposals._guided import Guided, by_model
-from optuna_race.proposals._guided_evidence import WINDOW, gather, slot_scores, window
-from optuna_race.proposals._guided_layout import Layout
-from optuna_race.proposals._guided_process import Process, _matern, prior
-from optuna_race.race._history import Axis, History
+from optuna_race._core.runs import Axis
+from optuna_race._core.stream import stand_in
+from optuna_race._core.variant import Evidence, Round
+from optuna_race._variants.guided.evidence import WINDOW, gather, slot_scores, window
+from optuna_race._variants.guided.layout import Layout
+from optuna_race._variants.guided.process import Process, _matern, prior
+from optuna_race._variants.guided.variant import Guided, by_model
 from tests.racing.targets import mixed, new_study
 
 REAL = Axis(0, True)
@@ -25,24 +26,24 @@ def bowl(point):
 
 def raced(n_races, cost=bowl, noise=0.1, scale=lambda slot: 1):
     """Races of 12 uniform candidates on two slots, each with one member of the race before."""
-    rng, history = np.random.default_rng(0), History()
+    rng, evidence = np.random.default_rng(0), Evidence()
     for candidate in range(12 * n_races):
         point = {name: rng.random() for name in AXES} | {
             "kind": AXES["kind"].centre(rng.integers(3))
         }
-        history.add_candidate(candidate, point, AXES)
+        evidence.add_candidate(candidate, point, AXES)
     for slot in range(2 * n_races):
         first = 12 * (slot // 2)
         for candidate in range(max(0, first - 1), first + 12):
-            value = cost(history.points[candidate]) + noise * rng.standard_normal()
-            history.add_cost(candidate, slot, (scale(slot) * value,))
-    return history
+            value = cost(evidence.points[candidate]) + noise * rng.standard_normal()
+            evidence.add(stand_in(candidate, slot, [scale(slot) * value]))
+    return evidence
 
 
-def proposed(history, count, **options):
+def proposed(evidence, count, **options):
     round_, rng = Round(1, [], count, 0.5, len(AXES), **options), np.random.default_rng(1)
-    model = json.loads(json.dumps(Guided().fit(history, round_, None, rng)))
-    draws = islice(Guided().draws(history, round_, model, rng), count)
+    model = json.loads(json.dumps(Guided().fit(evidence, round_, None, rng)))
+    draws = islice(Guided().draws(evidence, round_, model, rng), count)
     return model, [{name: d.choose(name, axis) for name, axis in AXES.items()} for d in draws]
 
 
@@ -52,22 +53,22 @@ def test_the_kernel_is_scikit_learns_matern():
 
 
 def test_the_gradient_of_the_likelihood_matches_finite_differences():
-    history = raced(3)
-    layout = Layout(AXES, list(history.points.values()))
-    (observed,) = gather(history, list(history.points))
+    evidence = raced(3)
+    layout = Layout(AXES, list(evidence.points.values()))
+    (observed,) = gather(evidence, list(evidence.points))
     at = prior(len(AXES)) + np.random.default_rng(0).normal(0, 0.5, len(AXES) + 4)
     numeric = optimize.approx_fprime(at, lambda h: Process(layout, observed, h).surprise()[0], 2e-3)
     assert Process(layout, observed, at).surprise()[1] == pytest.approx(numeric, abs=0.05)
 
 
 def test_effects_are_generalised_least_squares_with_an_offset_for_each_slot():
-    history = raced(3)
-    runs = [(c, slot, cost) for c in history.points for slot, (cost,) in history.costs[c].items()]
+    evidence = raced(3)
+    runs = [(c, slot, cost) for c in evidence.points for slot, (cost,) in evidence.costs[c].items()]
     who, slots, costs = map(np.array, zip(*runs, strict=True))
-    design = np.eye(len(history.points))[who]
+    design = np.eye(len(evidence.points))[who]
     precision = np.linalg.inv(np.eye(len(runs)) + 5 * (slots[:, None] == slots))
     covariance = np.linalg.inv(design.T @ precision @ design)
-    (observed,) = gather(history, list(history.points))
+    (observed,) = gather(evidence, list(evidence.points))
     assert observed.noise == pytest.approx(covariance)
     scores = sum(slot_scores(slots, costs))
     assert observed.effects == pytest.approx(covariance @ design.T @ precision @ scores)
@@ -87,12 +88,12 @@ def test_a_failure_scores_no_better_than_a_disaster():
 
 
 def test_a_timeout_scores_worse_than_a_capped_run_of_the_same_cost():
-    history = History()
+    evidence = Evidence()
     for candidate, cost in enumerate([*range(1, 9), 500, 500]):
-        history.add_candidate(candidate, {"x": 0.5}, AXES)
-        history.add_cost(candidate, 0, (cost,))
-    history.capped.add((8, 0))
-    effects = gather(history, list(range(10)))[0].effects
+        evidence.add_candidate(candidate, {"x": 0.5}, AXES)
+        evidence.add(stand_in(candidate, 0, [cost]))
+    evidence.add(evidence.runs[8][0]._replace(status="capped"))
+    effects = gather(evidence, list(range(10)))[0].effects
     assert effects[7] < effects[8] < effects[9] - 1
 
 
@@ -101,27 +102,27 @@ def test_the_scale_of_an_instance_changes_nothing():
 
 
 def test_the_model_learns_which_parameters_matter_and_where_the_optimum_is():
-    history = raced(12)
-    model, (best,) = proposed(history, 1, closing=True)
+    evidence = raced(12)
+    model, (best,) = proposed(evidence, 1, closing=True)
     relevance = model["objectives"][0]["relevance"]
     assert relevance["idle"] < min(relevance["x"], relevance["y"]) - 1
-    assert bowl(best) < np.quantile([bowl(point) for point in history.points.values()], 0.03)
+    assert bowl(best) < np.quantile([bowl(point) for point in evidence.points.values()], 0.03)
 
 
 def test_the_model_sees_through_a_lucky_pair_of_runs():
-    history = raced(12)
-    truth = sorted(history.points, key=lambda c: bowl(history.points[c]))
+    evidence = raced(12)
+    truth = sorted(evidence.points, key=lambda c: bowl(evidence.points[c]))
     for slot in (100, 101):
-        history.add_cost(truth[0], slot, (1.0,))
-        history.add_cost(truth[70], slot, (0.9,))
-    assert by_model(history, None, [truth[70], truth[0]]) == [truth[0], truth[70]]
+        evidence.add(stand_in(truth[0], slot, [1.0]))
+        evidence.add(stand_in(truth[70], slot, [0.9]))
+    assert by_model(evidence, None, [truth[70], truth[0]]) == [truth[0], truth[70]]
 
 
 @pytest.mark.parametrize("cost", [0.0, np.inf])
 def test_draws_never_end_and_stay_in_range_when_all_costs_are_alike(cost):
-    history, rng = raced(2, lambda point: cost, noise=0), np.random.default_rng(0)
+    evidence, rng = raced(2, lambda point: cost, noise=0), np.random.default_rng(0)
     round_ = Round(1, [], 3, 0.5, len(AXES))
-    draws = Guided().draws(history, round_, Guided().fit(history, round_, None, rng), rng)
+    draws = Guided().draws(evidence, round_, Guided().fit(evidence, round_, None, rng), rng)
     values = {draw.choose("x", REAL) for draw in islice(draws, 200)}
     assert len(values) > 150
     assert all(0 <= value <= 1 for value in values)

@@ -6,8 +6,12 @@ import pytest
 
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
-from optuna_race._variants import VARIANTS
-from optuna_race.proposals._uniform import Uniform
+from optuna_race._core.variant import Variant
+from optuna_race._variants.guided.variant import Guided
+
+
+class WithoutModel(Guided):
+    fit, draws, elites = Variant.fit, Variant.draws, Variant.elites
 
 
 def run(x, instance, seed):
@@ -15,7 +19,7 @@ def run(x, instance, seed):
 
 
 def race(*, pruner=None, n_candidates=None, n_instances=20, levels=None, options=None, **budget):
-    variant = VARIANTS["guided"]()._replace(proposal=Uniform(), order=None)
+    variant = WithoutModel()
     sampler = RaceSampler(variant, n_candidates=n_candidates, seed=0)
     study = optuna.create_study(sampler=sampler, pruner=pruner or FriedmanPruner())
     step = levels and 1 / (levels - 1)

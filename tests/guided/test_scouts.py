@@ -56,7 +56,7 @@ def test_most_trials_are_short_and_they_cover_the_slots_evenly():
     assert distance(study.best_params) < 0.03
 
 
-def test_it_finds_better_for_its_runs_than_tpe_with_the_wilcoxon_pruner():
+def test_it_finds_better_for_its_runs_than_tpe_with_the_wilcoxon_pruner(monkeypatch):
     def regret(study):
         def stop(study, trial):
             if sum(lengths(study.get_trials(deepcopy=False))) >= 400:
@@ -67,11 +67,13 @@ def test_it_finds_better_for_its_runs_than_tpe_with_the_wilcoxon_pruner():
 
     def tpe(seed):
         pruner = optuna.pruners.WilcoxonPruner()
+        # Under another sampler the slots' seeds are fresh each time.
+        monkeypatch.setattr("optuna_race._frontends.streaming.fresh_seed", lambda: seed)
         return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
 
-    ours = sum(regret(new_study("guided", seed=seed)) for seed in range(3))
+    ours = sum(regret(new_study("guided", seed=seed)) for seed in range(5))
     with pytest.warns(optuna.exceptions.ExperimentalWarning):
-        assert ours < sum(regret(tpe(seed)) for seed in range(3)) / 2
+        assert ours < sum(regret(tpe(seed)) for seed in range(5)) / 2
 
 
 def test_a_short_study_completes_the_scouts_that_lead():

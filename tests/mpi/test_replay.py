@@ -6,7 +6,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, dis
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
-from optuna_race._journal import JournalFile
+from optuna_race._study.journal import JournalFile
 from optuna_race.mpi._replay import POSTED, QuickReplayStorage
 
 DISTRIBUTIONS = {"x": FloatDistribution(0, 2), "c": CategoricalDistribution(["a", None, 3])}

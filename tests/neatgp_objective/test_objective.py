@@ -47,12 +47,12 @@ def test_a_run_is_raced_on_training_error_and_records_test_error_and_size():
 
 
 def test_the_value_sees_a_small_problem_beside_a_huge_one_and_survives_an_exact_fit():
-    value = NeatGPObjective(["Koza-1", "Korns-15"])._aggregate
+    value = NeatGPObjective(["Koza-1", "Korns-15"])._problem.aggregate.function
     assert value(np.array([0.01, 1e24])) == pytest.approx(value(np.array([0.02, 0.5e24])))
     assert value(np.array([0.01, 1e24])) < 0.75 * value(np.array([0.02, 1e24]))
     assert 0 < value(np.array([0.0, 1e24])) == value(np.array([1e-16, 1e24]))
     X, y = table(20)
-    tiny = NeatGPObjective([(X, 1e-20 * y)])._aggregate
+    tiny = NeatGPObjective([(X, 1e-20 * y)])._problem.aggregate.function
     assert tiny(np.array([1e-22])) < tiny(np.array([2e-22]))
 
 

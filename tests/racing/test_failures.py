@@ -5,7 +5,17 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_race import RaceObjective, Result, elites, optimize, runs
+from optuna_race import (
+    FriedmanPruner,
+    RaceObjective,
+    Result,
+    TTestPruner,
+    elites,
+    optimize,
+    runs,
+    validate,
+)
+from optuna_race._core.values import priced
 from tests.racing.targets import Recorder, bowl, bowl_run, box, distance, every_variant, new_study
 
 
@@ -57,7 +67,7 @@ def test_the_race_goes_on_when_the_first_instance_fails_for_everyone(loop, varia
     assert elites(study)[0].user_attrs["n_failed"] > 0
 
 
-def test_a_failed_run_counts_as_its_slots_worst_cost(log):
+def test_a_failed_run_counts_as_twice_its_slots_worst_cost(log):
     def run(config, instance, seed):
         return crash() if config["x"] == 0 and instance == 2 else config["x"] + instance
 
@@ -67,7 +77,7 @@ def test_a_failed_run_counts_as_its_slots_worst_cost(log):
     worst = max(r.cost for r in runs(study) if r.instance == 2 and r.status == "ok")
     (trial,) = (trial for trial in study.trials if trial.params == {"x": 0})
     own = [r for r in runs(study) if r.trial == trial.number]
-    assert trial.value == np.mean([worst if r.instance == 2 else r.cost for r in own])
+    assert trial.value == np.mean([2 * worst if r.instance == 2 else r.cost for r in own])
     assert trial.user_attrs["n_failed"] == 1
     assert "1 of the 10 runs of the elite" in log.text
 
@@ -125,3 +135,60 @@ def test_candidates_can_be_scored_together_after_their_runs():
     assert {run.status for run in runs(study)} == {"ok"}
     assert len(runs(study)) == len(outputs)
     assert study.best_value == 0
+
+
+def crashes_when_large(config, size, seed):
+    """Those that crash are the best on the small instances."""
+    if config["x0"] > 0.5 and size == 1000:
+        raise MemoryError
+    return size * (2 - config["x0"])
+
+
+@both_loops
+@every_variant
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("pruner", [FriedmanPruner(), TTestPruner()])
+def test_crashing_on_the_large_instance_never_wins(loop, variant, sign, pruner):
+    study = new_study(variant, pruner=pruner, direction="minimize" if sign > 0 else "maximize")
+    # Nobody has run yet when these crash.
+    for x in (0.9, 0.99):
+        study.enqueue_trial({"x0": x})
+    study.enqueue_trial({"x0": 0.4})
+    loop(study, bowl(1, [1, 1000], lambda *args: sign * crashes_when_large(*args)))
+    assert study.best_params["x0"] <= 0.5
+    assert elites(study)[0].params == study.best_params
+
+
+def test_an_instance_that_seemed_broken_counts_once_someone_solves_it():
+    study = new_study(pruner=optuna.pruners.NopPruner())
+    for x in [*np.linspace(0.6, 0.9, 12), 0.1]:
+        study.enqueue_trial({"x0": x})
+    study.optimize(bowl(1, [1, 1000], crashes_when_large), n_trials=13)
+    assert elites(study)[0].params == {"x0": 0.1}
+
+
+def test_a_short_stream_with_a_broken_instance_still_names_its_best():
+    study = new_study()
+    study.optimize(bowl(run=lambda c, i, s: crash() if i == 4 else distance(c)), n_trials=5)
+    assert elites(study)[0].params == min((t.params for t in study.trials), key=distance)
+
+
+@pytest.mark.parametrize("costs", [[3, 5], [0, 0], [-4, -1], [-2, 0], [7, 7], [1e308, 1e308]])
+def test_a_failure_costs_more_than_any_run_beside_it(costs):
+    *others, failure = priced(np.array([[*costs, np.inf]]))[0]
+    assert others == costs
+    assert max(costs) < failure < np.inf
+    assert (failure < 0) == (max(costs) < 0)
+
+
+@pytest.mark.parametrize("aggregate", ["mean", "median", "rank"])
+def test_validate_calls_nobody_better_who_fails_more_often(aggregate):
+    def run(config, instance, seed):
+        return crash() if config["x0"] < 0.5 and instance == 39 else 1 + 9 * config["x0"]
+
+    study, objective = new_study(), bowl(1, run=run, aggregate=aggregate)
+    optimize(study, objective, max_runs=100)
+    result = validate(study, objective, range(40), baseline={"x0": 0.9}, n_elites=1)
+    assert result.entries[0].low > 0
+    assert not result.entries[0].better
+    assert "fails more often" in str(result)

@@ -14,7 +14,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler, open_journal, optimize, runs
-from optuna_race._interrupts import deferred_interrupts
+from optuna_race._study.interrupts import deferred_interrupts
 
 STORAGE_FILES = ("journal.py", os.path.join("journal", "_storage.py"))
 

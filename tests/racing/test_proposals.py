@@ -8,57 +8,57 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from scipy import stats
 
-from optuna_race._coordinates import axis_of, coordinate_of, value_at
-from optuna_race._optuna import contains
-from optuna_race.proposals._base import Round
-from optuna_race.proposals._gaussian import Gaussian
-from optuna_race.proposals._irace import IraceModel
-from optuna_race.race._history import Axis, History
+from optuna_race._core.runs import Axis, RunTable
+from optuna_race._core.variant import Round
+from optuna_race._study.coordinates import axis_of, coordinate_of, value_at
+from optuna_race._study.optuna_internals import contains
+from optuna_race._variants.irace import Irace
+from optuna_race._variants.paper import Gaussian
 
 REAL, ORDINAL, CATEGORY = Axis(0, True), Axis(5, True), Axis(4, False)
 AXES = {"x": REAL, "level": ORDINAL, "kind": CATEGORY}
 
 
-def history_of(*points):
-    history = History()
+def table_of(*points):
+    table = RunTable()
     for candidate, point in enumerate(points):
-        history.add_candidate(candidate, point, AXES)
-    return history
+        table.add_candidate(candidate, point, AXES)
+    return table
 
 
-def sample(proposal, history, n_rounds, name, **options):
+def sample(proposal, table, n_rounds, name, **options):
     rng, model = np.random.default_rng(0), None
     for number in range(n_rounds):
-        round_ = Round(number, list(history.points), 16, number / 5, 4, **options)
-        model = proposal.fit(history, round_, model, rng)
-    draws = list(islice(proposal.draws(history, round_, model, rng), 3000))
+        round_ = Round(number, list(table.points), 16, number / 5, 4, **options)
+        model = proposal.fit(table, round_, model, rng)
+    draws = list(islice(proposal.draws(table, round_, model, rng), 3000))
     return [draw.choose(name, AXES[name]) for draw in draws], [draw.parent for draw in draws]
 
 
-@pytest.mark.parametrize("proposal", [Gaussian(), IraceModel()])
+@pytest.mark.parametrize("proposal", [Gaussian(), Irace()])
 @pytest.mark.parametrize(("n_rounds", "width"), [(2, 0.25), (4, 0.0625)])
 def test_widths_follow_the_papers_formula_and_draws_are_truncated(proposal, n_rounds, width):
-    values, _ = sample(proposal, history_of({"x": 0.1}), n_rounds, "x")
+    values, _ = sample(proposal, table_of({"x": 0.1}), n_rounds, "x")
     expected = stats.truncnorm(-0.1 / width, 0.9 / width, loc=0.1, scale=width)
     assert stats.kstest(values, expected.cdf).pvalue > 0.01
 
 
 def test_parents_are_uniform_for_gaussian_and_by_rank_for_irace():
-    history = history_of({"x": 0.1}, {"x": 0.5}, {"x": 0.9})
-    for proposal, shares in ((Gaussian(), [1 / 3] * 3), (IraceModel(), [3 / 6, 2 / 6, 1 / 6])):
-        parents = sample(proposal, history, 2, "x")[1]
+    table = table_of({"x": 0.1}, {"x": 0.5}, {"x": 0.9})
+    for proposal, shares in ((Gaussian(), [1 / 3] * 3), (Irace(), [3 / 6, 2 / 6, 1 / 6])):
+        parents = sample(proposal, table, 2, "x")[1]
         assert np.bincount(parents) / 3000 == pytest.approx(shares, abs=0.03)
 
 
 def test_ordinals_stay_at_the_top_level_and_do_not_drift():
-    top, _ = sample(IraceModel(), history_of({"level": 0.9}), 4, "level")
+    top, _ = sample(Irace(), table_of({"level": 0.9}), 4, "level")
     assert Counter(map(ORDINAL.level, top))[4] > 2500
-    middle, _ = sample(IraceModel(), history_of({"level": 0.5}), 4, "level")
+    middle, _ = sample(Irace(), table_of({"level": 0.5}), 4, "level")
     assert np.mean([ORDINAL.level(u) for u in middle]) == pytest.approx(2, abs=0.03)
 
 
 def test_categoricals_lean_towards_the_elites_level():
-    values, _ = sample(IraceModel(), history_of({"kind": CATEGORY.centre(2)}), 2, "kind")
+    values, _ = sample(Irace(), table_of({"kind": CATEGORY.centre(2)}), 2, "kind")
     shares = np.bincount([CATEGORY.level(u) for u in values]) / 3000
     assert shares == pytest.approx([0.2, 0.2, 0.4, 0.2], abs=0.03)
 
@@ -66,14 +66,14 @@ def test_categoricals_lean_towards_the_elites_level():
 def test_a_soft_restart_widens_a_collapsed_lineage():
     def spread(model):
         realise = lambda choose: {"x": choose("x", REAL)}  # noqa: E731
-        return np.std(sample(model, history_of({"x": 0.5}), 20, "x", realise=realise)[0])
+        return np.std(sample(model, table_of({"x": 0.5}), 20, "x", realise=realise)[0])
 
-    assert spread(IraceModel(soft_restart=False)) < 1e-5
-    assert spread(IraceModel()) > 1e-3
+    assert spread(Irace(soft_restart=False)) < 1e-5
+    assert spread(Irace()) > 1e-3
 
 
 def test_iraces_start_is_more_even_than_chance():
-    values, _ = sample(IraceModel(), history_of({"x": 0.5}), 1, "x")
+    values, _ = sample(Irace(), table_of({"x": 0.5}), 1, "x")
     assert np.bincount((np.array(values[:16]) * 16).astype(int)).tolist() == [1] * 16
 
 

@@ -11,7 +11,7 @@ import pytest
 from optuna.trial import TrialState
 
 from optuna_race import RaceObjective, RaceSampler, elites, open_journal, optimize, races, runs
-from optuna_race._format import candidate_of
+from optuna_race._study.stored import candidate_of
 from tests.racing.killer import open_study
 from tests.racing.targets import (
     Recorder,
@@ -77,7 +77,7 @@ def test_dying_between_any_two_writes_changes_nothing(variant, objective, option
 @pytest.mark.parametrize(
     ("kind", "variant", "max_runs"),
     [
-        ("journal", RaceSampler()._variant.name, 300),
+        ("journal", "guided", 300),
         ("journal", "irace", 300),
         ("sqlite", "gaussian", 125),
     ],
@@ -201,7 +201,7 @@ def test_a_parameter_that_changed_its_choices_is_named():
 @pytest.mark.parametrize("kind", ["journal", "sqlite"])
 def test_a_second_driver_is_refused(kind, tmp_path):
     rival = f"""
-from optuna_race._format import candidate_of
+from optuna_race._study.stored import candidate_of
 from tests.racing.killer import *
 optimize(open_study({str(tmp_path)!r}, {kind!r}, "gaussian"), mixed(), max_runs=99)
 """

@@ -42,6 +42,8 @@ def test_two_candidates_match_r_wherever_irace_runs_a_test(r_cases):
 @pytest.mark.parametrize("correction", [None, "holm", "bonferroni"])
 def test_t_test_matches_irace_unless_a_column_is_constant(r_cases, correction):
     cases = [c for c in r_cases if "t_test_survivors" in c and np.ptp(c["costs"], axis=0).all()]
+    # irace also drops a candidate on a single difference among ties.
+    cases = [case for case in cases if case["name"] != "two_weak_dominance_one_difference"]
     assert len(cases) > 30
     for case in cases:
         survivors = TTestPruner(correction=correction).survivors(case["costs"])
@@ -84,6 +86,20 @@ def test_t_test_agrees_with_scipy():
     expected = ~(stats.ttest_rel(costs, best).pvalue < 0.05)
     assert 1 < expected.sum() < 12
     assert kept(TTestPruner().survivors(costs)) == kept(expected)
+
+
+@pytest.mark.parametrize("pruner", [FriedmanPruner(), TTestPruner()])
+@pytest.mark.parametrize("n_candidates", [2, 9, 40])
+@pytest.mark.parametrize("slots", [[1, 1], [1, 0, 1], [0, 0, 0, 0, 1], [0.3, 0.1 + 0.2]])
+@pytest.mark.parametrize("n_objectives", [1, 2])
+def test_equal_differences_on_two_slots_drop_nobody(pruner, n_candidates, slots, n_objectives):
+    costs = np.outer(slots, np.arange(n_candidates) > 0) + np.arange(len(slots))[:, None]
+    assert pruner.survivors(costs if n_objectives == 1 else np.dstack([costs, costs])).all()
+
+
+@pytest.mark.parametrize("pruner", [FriedmanPruner(), TTestPruner()])
+def test_equal_differences_on_many_slots_do(pruner):
+    assert kept(pruner.survivors(np.tile([0, 1, 1], (8, 1)))) == [0]
 
 
 def test_a_constant_leader_does_not_remove_others_untested():

@@ -1,4 +1,4 @@
-"""Studies as each format stored them. The files are never rewritten; a new format adds its own."""
+"""Studies in format 1, whose files are never rewritten. See tests/compatibility for more."""
 
 import json
 import shutil
@@ -8,7 +8,6 @@ import optuna
 import pytest
 
 from optuna_race import elites, open_journal, optimize, races, runs
-from optuna_race._format import VERSION
 from tests.racing.targets import bowl, new_study
 
 STORED = Path(__file__).parent / "stored"
@@ -32,7 +31,6 @@ def two_costs(config, instance, seed):
 OPTIONS = {"two-costs": {"run": two_costs}, "scouted": {"n_slots": 4}, "capped": {"cutoff": 2}}
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
@@ -44,9 +42,9 @@ OPTIONS = {"two-costs": {"run": two_costs}, "scouted": {"n_slots": 4}, "capped":
         ("capped", "guided"),
     ],
 )
-def test_a_stored_study_opens_whole_and_goes_on(version, name, variant, tmp_path):
-    storage = open_journal(shutil.copy(STORED / f"format-{version}.journal", tmp_path))
-    expected = json.loads((STORED / f"format-{version}.json").read_text())[name]
+def test_a_stored_study_opens_whole_and_goes_on(name, variant, tmp_path):
+    storage = open_journal(shutil.copy(STORED / "format-1.journal", tmp_path))
+    expected = json.loads((STORED / "format-1.json").read_text())[name]
     assert summary(optuna.load_study(study_name=name, storage=storage)) == expected
 
     study = new_study(variant, storage=storage, study_name=name)

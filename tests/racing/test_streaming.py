@@ -9,7 +9,6 @@ from optuna_race import (
     Forbidden,
     FriedmanPruner,
     RaceObjective,
-    RaceSampler,
     TTestPruner,
     elites,
     open_journal,
@@ -76,7 +75,7 @@ def test_the_objective_runs_under_another_sampler():
     assert len(set(run.calls)) == len(run.calls)
 
 
-@pytest.mark.parametrize("variant", ["gaussian", "irace", RaceSampler()._variant.name])
+@pytest.mark.parametrize("variant", ["gaussian", "irace", "guided"])
 @pytest.mark.parametrize("pruner", [optuna.pruners.MedianPruner, optuna.pruners.HyperbandPruner])
 def test_the_sampler_works_alone_with_any_pruner(variant, pruner):
     def objective(trial):

@@ -17,7 +17,7 @@ import threadpoolctl
 from optuna.trial import TrialState
 
 from optuna_race import RaceObjective, Result, elites, optimize, runs
-from optuna_race._threads import THREAD_VARIABLES
+from optuna_race._workers.threads import THREAD_VARIABLES
 from tests.racing.targets import bowl, bowl_run, content, every_variant, mixed, new_study, run_mixed
 
 

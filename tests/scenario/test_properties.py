@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optuna_race import Forbidden
-from optuna_race._optuna import ScratchTrial
-from optuna_race._space import picker
+from optuna_race._study.optuna_internals import ScratchTrial
+from optuna_race._study.space import picker
 from optuna_race.scenario import ScenarioError, read_parameters
 from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._r.expression import _FUNCTIONS, Expression

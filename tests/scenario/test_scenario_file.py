@@ -148,7 +148,7 @@ def test_the_irace_variant_takes_the_options_of_the_plan(folder):
     )
     search = search_for(folder.load(), "irace")
     assert (
-        vars(search.sampler._variant.planner).items()
+        vars(search.sampler._settings.variant).items()
         >= {
             "mu": 7,
             "elitist": False,

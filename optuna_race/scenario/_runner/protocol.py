@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optuna_race._target import Result, RunContext, RunFailed
+from optuna_race._workers.target import Result, RunContext, RunFailed
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._r.scalars import as_number, plain_number
 from optuna_race.scenario._runner.process import MAX_OUTPUT_BYTES, Outcome, execute

@@ -1,0 +1,1 @@
+"""What a study found, and checks of it on new runs."""

@@ -1,0 +1,83 @@
+"""Closing the trials of candidates that have left."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from optuna_race._core.outage import OutageWatch
+from optuna_race._core.state import RaceState
+from optuna_race._core.values import trial_values
+from optuna_race._core.variant import Evidence
+
+
+class _Departure(NamedTuple):
+    outcome: str
+    values: list[float] | None
+    clock: int
+
+
+class Departures:
+    """A closed trial cannot change, so it stays open while a run of it is under way, or while a
+    failure that may have decided its fate could still turn out to be an outage."""
+
+    def __init__(
+        self,
+        state: RaceState,
+        evidence: Evidence,
+        watch: OutageWatch,
+        n_running: Counter[int],
+        on_close: Callable[[int], None],
+    ) -> None:
+        self._state = state
+        self._evidence = evidence
+        self._watch = watch
+        self._n_running = n_running
+        self._on_close = on_close
+        self._waiting: dict[int, _Departure] = {}
+
+    def __contains__(self, candidate: int) -> bool:
+        return candidate in self._waiting
+
+    def add(self, outcomes: Mapping[int, str]) -> None:
+        for candidate, outcome in outcomes.items():
+            if candidate in self._state.open and candidate not in self._waiting:
+                (values,) = trial_values(self._evidence, [candidate], self._evidence.aggregates)
+                self._waiting[candidate] = _Departure(outcome, values, self._watch.clock)
+        self.close_those_ready()
+
+    def keep_only(self, candidates: Collection[int], outcome: str) -> None:
+        state = self._state
+        self.add(
+            {
+                c: "left the search space" if c in state.excluded else outcome
+                for c in sorted(state.open.keys() - set(candidates))
+            }
+        )
+
+    def close_those_ready(self) -> None:
+        ready = []
+        for candidate, departure in self._waiting.items():
+            if not self._watch.is_clear(departure.clock):
+                break
+            if not self._n_running[candidate]:
+                ready.append(candidate)
+        for candidate in ready:
+            self._close(candidate)
+
+    def recall(self, candidate: int) -> None:
+        """It races again, in a new trial, so that trials' numbers do not depend on timing."""
+        if candidate in self._waiting and self._n_running[candidate]:
+            del self._waiting[candidate]
+        elif candidate in self._waiting:
+            self.close_now(candidate)
+        self._state.reopen(candidate)
+
+    def close_now(self, candidate: int) -> None:
+        if any(run.candidate == candidate for run in self._watch.in_doubt):
+            self._watch.accept(self._waiting[candidate].clock)
+        self._close(candidate)
+
+    def _close(self, candidate: int) -> None:
+        outcome, values, _ = self._waiting.pop(candidate)
+        self._state.close(candidate, "pruned", values, outcome)
+        self._on_close(candidate)

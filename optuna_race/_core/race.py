@@ -1,0 +1,182 @@
+"""One race: who is alive, which slots come next, and when it is over."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from optuna_race._core.capping import Capping, allowance, bound
+from optuna_race._core.plan import RacePlan
+from optuna_race._core.runs import RunTable
+from optuna_race._core.statistics.ranks import Floats, Mask, best_first
+
+
+class Rule(NamedTuple):
+    """A statistical test, and the score by which it orders candidates."""
+
+    survivors: Callable[[Floats], Mask]
+    scores: Callable[[Floats], Floats]
+
+    def keep(self, table: Floats) -> Mask:
+        return np.asarray(self.survivors(table[:, :, 0] if table.shape[2] == 1 else table), bool)
+
+    def order(self, table: Floats) -> list[int]:
+        columns = [self.scores(table[:, :, o]) for o in range(table.shape[2])]
+        return best_first(np.column_stack(columns))
+
+
+class Race:
+    """Steps through a plan, reading results from the table.
+
+    It keeps nothing that the plan and the results do not determine, so a race that was killed is
+    restored by stepping through it again.
+    """
+
+    def __init__(
+        self,
+        plan: RacePlan,
+        members: Sequence[int],
+        table: RunTable,
+        rule: Rule,
+        *,
+        slot_limit: int | None = None,
+        capping: Capping | None = None,
+        spare: Callable[[Floats, Mask], Mask] = lambda costs, kept: kept,
+    ) -> None:
+        self.plan = plan
+        self.alive = list(members)
+        self.met: list[int] = []
+        self.n_runs = 0
+        self._table = table
+        self._rule = rule
+        self._spare = spare
+        self._slot_limit = slot_limit
+        self._capping = None
+        if capping is not None and plan.slack is not None:
+            self._capping = dataclasses.replace(capping, slack=capping.slack or plan.slack)
+        self._carried = set(plan.carried)
+        self._first_unlisted = plan.first_unlisted
+        self._idle_tests = 0
+
+    def coming_slots(self) -> Iterator[int]:
+        """The slots from here on; past the race's end, those that the next one starts with."""
+        for step in count(len(self.met)):
+            unlisted = step - len(self.plan.slots)
+            slot = self.plan.slots[step] if unlisted < 0 else self._first_unlisted + unlisted
+            if self._slot_limit is not None and slot >= self._slot_limit:
+                return
+            yield slot
+
+    def next_slots(self) -> list[int]:
+        """The slots up to the next test, which can all run at once; none if the race is over."""
+        slots: list[int] = []
+        steps = range(len(self.met) + 1, self.plan.max_slots + 1)
+        for step, slot in zip(steps, self.coming_slots(), strict=False):
+            slots.append(slot)
+            if self._tests_after(step):
+                break
+        if not self.alive or self._should_stop(slots):
+            return []
+        return slots[:1] if self.pacemakers() else slots
+
+    def advance(self, dismissed: Mapping[int, str]) -> dict[int, str]:
+        """Take in the next slot's results. Returns who leaves, and why.
+
+        ``dismissed`` are those whose run rules them out with no test.
+        """
+        pacemakers = self.pacemakers()
+        slot = next(self.coming_slots())
+        self.n_runs += self._price(slot)
+        self.met.append(slot)
+        # An instance that rejects everyone says nothing about any of them.
+        leaving = dict(dismissed) if len(dismissed) < len(self.alive) else {}
+        self._remove(leaving)
+        if pacemakers:
+            leaving |= self._remove(dict.fromkeys(self._too_slow(pacemakers), "too slow"))
+        if self._tests_after(len(self.met)) and len(self.alive) > 1:
+            leaving |= self._remove(dict.fromkeys(self._losers(), "lost the test"))
+            if len(self.met) > max(self.plan.first_test or 0, self.plan.protected_slots):
+                self._idle_tests = 0 if leaving else self._idle_tests + 1
+        return leaving
+
+    def standings(self) -> list[int]:
+        """The live candidates, best first."""
+        order = self.alive
+        if self.met and len(order) > 1:
+            order = [order[i] for i in self._rule.order(self._table.array(self.met, order))]
+        if len(self.met) < self.plan.protected_slots or not self.met:
+            # Cut short: the newcomers have not faced what the elites have.
+            return [c for c in order if c in self._carried] or order
+        return order
+
+    def pacemakers(self) -> list[int]:
+        """Under capping, those who run the next slot first and set the others' bounds."""
+        if self._capping is None:
+            return []
+        elites = [candidate for candidate in self.alive if candidate in self._carried]
+        return elites or (self.standings()[:1] if self.met else [])
+
+    def bounds(self, slot: int, cutoff: float) -> dict[int, float]:
+        """The others' bounds, once the pacemakers have run ``slot``."""
+        assert self._capping is not None
+        pacemakers = self.pacemakers()
+        others = [candidate for candidate in self.alive if candidate not in pacemakers]
+        paces = np.minimum(self._table.array([*self.met, slot], pacemakers)[:, :, 0], cutoff)
+        allowed = allowance(self._capping, paces)
+        used = np.minimum(self._table.array(self.met, others)[:, :, 0], cutoff).sum(axis=0)
+        return {
+            candidate: bound(self._capping, allowed, float(time), len(paces), cutoff)
+            for candidate, time in zip(others, used, strict=True)
+        }
+
+    def _too_slow(self, pacemakers: list[int]) -> list[int]:
+        assert self._capping is not None
+        pacemakers = [candidate for candidate in pacemakers if candidate in self.alive]
+        if not pacemakers:
+            return []
+        allowed = allowance(self._capping, self._table.array(self.met, pacemakers)[:, :, 0])
+        totals = self._table.array(self.met, self.alive)[:, :, 0].sum(axis=0)
+        slow = [c for c, total in zip(self.alive, totals, strict=True) if total > allowed]
+        return [candidate for candidate in slow if candidate not in pacemakers]
+
+    def _losers(self) -> list[int]:
+        costs = self._table.array(self.met, self.alive)
+        keep = self._rule.keep(costs)
+        if keep.shape != (len(self.alive),) or not keep.any():
+            raise ValueError(
+                "The pruner's `survivors` must return one boolean per candidate, at least one of "
+                f"them true, but returned {keep!r} for {len(self.alive)} candidates."
+            )
+        keep = keep | self._spare(costs, keep)
+        protected = self._carried if len(self.met) < self.plan.protected_slots else ()
+        return [
+            c for c, kept in zip(self.alive, keep, strict=True) if not kept and c not in protected
+        ]
+
+    def _remove(self, leaving: dict[int, str]) -> dict[int, str]:
+        self.alive = [candidate for candidate in self.alive if candidate not in leaving]
+        return leaving
+
+    def _tests_after(self, n_slots: int) -> bool:
+        first = self.plan.first_test
+        return (
+            first is not None and n_slots >= first and (n_slots - first) % self.plan.each_test == 0
+        )
+
+    def _price(self, slot: int) -> int:
+        reused = self._carried if slot < self.plan.n_seen else ()
+        return sum(candidate not in reused for candidate in self.alive)
+
+    def _should_stop(self, slots: list[int]) -> bool:
+        plan = self.plan
+        if len(self.met) < plan.min_slots or not self._tests_after(len(self.met)):
+            return False
+        return (
+            len(self.alive) <= plan.min_survivors
+            or 0 < plan.idle_tests <= self._idle_tests
+            or (
+                plan.budget is not None and self.n_runs + sum(map(self._price, slots)) > plan.budget
+            )
+        )

@@ -1,0 +1,157 @@
+"""Drawing streaming trials, in races of so many finished trials each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from optuna_race._core.draws import Configuration, Draw, SearchSpace
+from optuna_race._core.log import logger
+from optuna_race._core.plan import usual_races
+from optuna_race._core.runs import Point
+from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.statistics.ranks import Floats, Mask
+from optuna_race._core.stream import Stream
+from optuna_race._core.variant import DrawSource, Role, Round, SamplerSettings
+
+_USUAL_CANDIDATES = 20
+
+
+class RoundRecord(NamedTuple):
+    variant: str
+    elites: list[int]
+    model: Any
+
+
+class RoundStore(Protocol):
+    """Shares a race with the other processes of its study."""
+
+    def rounds(self, last: int) -> Iterator[tuple[int, RoundRecord]]:
+        """Races by number, from ``last`` down."""
+
+    def write_round(self, race: int, record: RoundRecord) -> None: ...
+
+    def points(self, race: int) -> list[Point] | None: ...
+
+    def write_points(self, race: int, points: list[Point]) -> None: ...
+
+
+class Drawn(NamedTuple):
+    """With a space to try it on, a draw has become a configuration."""
+
+    source: Configuration | Draw
+    race: int
+    parent: int | None
+    role: Role | None
+
+
+class Schedule(NamedTuple):
+    """The pruner's tests, where it is one that can stop a trial for its role."""
+
+    first_test: int
+    block_size: int
+
+
+class Rounds:
+    def __init__(
+        self,
+        stream: Stream,
+        settings: SamplerSettings,
+        store: RoundStore,
+        refresh: Callable[[], None],
+    ) -> None:
+        self.settings = settings
+        self.race = 0
+        self._stream = stream
+        self._store = store
+        self._refresh = refresh
+        self._size = settings.n_candidates or _USUAL_CANDIDATES
+        self._record = RoundRecord(settings.variant.name, [], None)
+        self._points: list[Point] | None = None
+
+    def draw(
+        self,
+        number: int,
+        space: SearchSpace | None,
+        survivors: Callable[[Floats], Mask],
+        schedule: Schedule | None,
+        given: Sequence[Configuration] = (),
+    ) -> Drawn:
+        """A ``space`` lets it avoid repeats and the forbidden, and race the ``given`` first."""
+        stream, rng = self._stream, generator(self.settings.seed, Purpose.TRIAL_DRAWS, number)
+        self._keep_up(space, survivors)
+        for configuration in given:
+            if configuration.key not in stream.taken:
+                stream.taken.add(configuration.key)
+                return Drawn(configuration, self.race, None, None)
+        round_, role = self._round(self._record.elites, space), None
+        whole = None if space is None else space.untried(())
+        # A small space needs no model.
+        if schedule is not None and (whole is None or len(whole) > _USUAL_CANDIDATES):
+            role = stream.rules.role(number, stream.n_finished, *schedule)
+        source = DrawSource(partial(self._draws, rng=rng), self._shared_points, rng)
+        draws, barred = stream.rules.draws(role, number, round_, source)
+        if space is None:
+            draw = next(draws)
+            return Drawn(draw, self.race, draw.parent, role)
+        # A sampler cannot decline a trial, so a space that is used up repeats itself.
+        # First come those that a dead worker may have left unfinished.
+        for taken in (stream.taken if barred is None else barred, stream.raced, ()):
+            if found := space.draw_new(draws, taken, rng):
+                stream.taken.add(found[0].key)
+                return Drawn(found[0], self.race, found[1], role)
+        raise space.all_forbidden()
+
+    def _draws(self, round_: Round, rng: np.random.Generator) -> Iterator[Draw]:
+        return self.settings.variant.draws(self._stream.table, round_, self._record.model, rng)
+
+    def _shared_points(self, round_: Round) -> list[Point]:
+        self._points = self._points or self._store.points(self.race)
+        if self._points is None:
+            axes = self._stream.table.axes
+            rng = generator(self.settings.seed, Purpose.RACE_DRAWS, self.race)
+            self._points = [
+                {name: draw.choose(name, axes[name]) for name in sorted(axes)}
+                for draw in islice(self._draws(round_._replace(one_by_one=False), rng), self._size)
+            ]
+            self._store.write_points(self.race, self._points)
+        return self._points
+
+    def _round(self, elites: list[int], space: SearchSpace | None) -> Round:
+        index, n_parameters = self.race - 1, max(1, len(self._stream.table.axes))
+        return Round(
+            number=index,
+            elites=elites,
+            n_new=self._size,
+            # No end is known, so progress creeps towards 1.
+            progress=index / (index + 2 * usual_races(n_parameters)),
+            n_parameters=n_parameters,
+            realise=space.realise if space else None,
+            one_by_one=True,
+        )
+
+    def _keep_up(self, space: SearchSpace | None, survivors: Callable[[Floats], Mask]) -> None:
+        stream, variant = self._stream, self.settings.variant
+        if (race := stream.n_finished // self._size + 1) == self.race:
+            return
+        self.race, self._points = race, None
+        stored = {n: r for n, r in islice(self._store.rounds(race), 2) if r.variant == variant.name}
+        # Another process may have opened the race with trials that this one has yet to see finish.
+        self._refresh()
+        if race in stored and all(c in stream.table.points for c in stored[race].elites):
+            self._record = stored[race]
+            return
+        model = next((record.model for n, record in stored.items() if n < race), None)
+        elites, rng = (
+            stream.elites(survivors),
+            generator(self.settings.seed, Purpose.MODEL, race - 1),
+        )
+        model = variant.fit(stream.table, self._round(elites, space), model, rng)
+        self._record = RoundRecord(variant.name, elites, model)
+        self._store.write_round(race, self._record)
+        if race > 1:
+            logger.info(
+                f"Race {race - 1}: after {stream.n_finished} trials the elites are {elites}."
+            )

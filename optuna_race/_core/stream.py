@@ -1,0 +1,219 @@
+"""Racing under ``study.optimize``, where each trial runs to its end before the next is judged.
+
+Only finished trials count, so those of dead workers hold nothing up and skew nothing.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from optuna_race._core.aggregates import Aggregate
+from optuna_race._core.draws import Key
+from optuna_race._core.runs import Run, has_cost
+from optuna_race._core.state import Locator, TrialRecord
+from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks
+from optuna_race._core.values import mean_rank, trial_values
+from optuna_race._core.variant import Evidence, Role, TrialRules, Variant
+
+VALUE_SLOT = -1
+"""The one slot of a trial that has only a value."""
+
+# More rivals make the test no sharper, and every step dearer.
+_RIVALS_PER_OBJECTIVE = 5
+# An instance is taken to be broken once this many trials have failed there, and none succeeded.
+_FAILURES_OF_A_BROKEN_INSTANCE = 8
+
+
+class Completed(NamedTuple):
+    trial: int
+    values: tuple[float, ...]
+    """Minimised."""
+
+
+class Stream:
+    """``by_steps`` says that an ordinary objective's steps name instances, and are not epochs."""
+
+    def __init__(
+        self,
+        signs: Sequence[float],
+        aggregates: Sequence[Aggregate],
+        locate: Locator,
+        variant: Variant | None,
+        by_steps: bool,
+    ) -> None:
+        self.table = Evidence(signs, aggregates)
+        self.rules = TrialRules() if variant is None else variant.trial_rules(self.table)
+        self.n_finished = 0
+        self.rivals: list[int] = []
+        """The best candidates that ran to the end, best first."""
+        self.completed: dict[int, Completed] = {}
+        self.raced: dict[Key, int] = {}
+        """The candidates whose runs a trial with the same configuration takes over."""
+        self.taken: set[Key] = set()
+        self._locate = locate
+        self._by_steps = by_steps
+        self.best: int | None = None
+        self._n_failures = Counter[int]()
+        self._left_out: dict[int, set[int]] = {}
+        """By unsolved instance, the completed candidates whose values leave it out."""
+
+    def tell(self, trial: TrialRecord, allowed: bool = True) -> None:
+        """Take in a finished trial. One that is not ``allowed`` has left the search space."""
+        candidate, key = trial.candidate, trial.configuration.key
+        self.n_finished += 1
+        self.rules.note(key, set(trial.reports), trial.role, trial.ending == "pruned")
+        if candidate == trial.number and allowed:
+            self.table.add_candidate(candidate, *self._locate(trial.configuration), trial.parent)
+            self.taken.add(key)
+            if trial.runs:
+                self.raced.setdefault(key, candidate)
+        for run in trial.runs or (self._stand_ins(trial) if candidate == trial.number else ()):
+            self.add(run)
+        self._n_failures.update(self._unsolved(candidate))
+        if trial.ending == "complete" and trial.feasible and candidate in self.table.points:
+            self._complete(trial)
+
+    def add(self, run: Run) -> None:
+        self.table.add(run)
+        if has_cost(run) and run.instance in self._left_out:
+            self._revalue(self._left_out.pop(run.instance))
+
+    def verdict(
+        self,
+        role: Role | None,
+        number: int,
+        reports: Mapping[int, float],
+        first_test: int,
+        survivors: Callable[[Floats], Mask],
+    ) -> str | None:
+        """Why a trial with these costs should stop here; ``None`` if it should go on."""
+        if not self.rivals or (role is not None and len(reports) < role.quota):
+            return None
+        costs = self.table.costs
+        steps = sorted(reports.keys() & costs[self.rivals[0]].keys())
+        if len(steps) < first_test:
+            return None
+        rivals = [c for c in self.rivals if all(step in costs[c] for step in steps)]
+        own = np.array([self.table.signs[0] * reports[step] for step in steps])
+        own[~np.isfinite(own)] = np.inf
+        both = np.column_stack([self.table.array(steps, rivals)[:, :, 0], own])
+        at_end = len(steps) == len(costs[self.rivals[0]])
+        return self.rules.verdict(None if at_end else role, number, both, lambda: survivors(both))
+
+    def values(self, candidate: int, runs: Collection[Run]) -> list[float] | None:
+        """Of a trial that has made these runs, one on every slot.
+
+        It is final, so a failure on an instance that someone may yet solve makes it infinite.
+        """
+        table, signs = self.table, self.table.signs
+        for run in runs:
+            self.add(run)
+        (values,) = trial_values(table, [candidate], table.aggregates)
+        if values is None:
+            return None
+        failures = [self._n_failures[instance] for instance in self._unsolved(candidate)]
+        if min(failures, default=math.inf) < _FAILURES_OF_A_BROKEN_INSTANCE:
+            return [sign * math.inf for sign in signs]
+        for objective, aggregate in enumerate(table.aggregates):
+            if aggregate.name == "rank":
+                values[objective] *= self._rank_scale(objective)
+        return values
+
+    def elites(self, survivors: Callable[[Floats], Mask]) -> list[int]:
+        """The rivals that the test cannot tell from the best, best first."""
+        slots = self.table.shared_slots(self.rivals) if self.rivals else []
+        if len(slots) < 2:
+            return list(self.rivals)
+        keep = survivors(self.table.array(slots, self.rivals)[:, :, 0])
+        return [candidate for candidate, kept in zip(self.rivals, keep, strict=True) if kept]
+
+    def standings(self, survivors: Callable[[Floats], Mask]) -> list[int]:
+        """The completed elites by their values, with the best of all among them."""
+        found = {*self.elites(survivors), *([] if self.best is None else [self.best])}
+        if not self.rivals and found:
+            # None has a finite value, so they are compared on the instances that were solved.
+            known = list(self.completed)
+            values = trial_values(self.table, known, self.table.aggregates)
+            order = best_first(np.array([self._minimised(own) for own in values]))
+            return [known[index] for index in order[:_RIVALS_PER_OBJECTIVE]]
+        return sorted(found, key=lambda c: self.completed[c][::-1])
+
+    def _rank_scale(self, objective: int) -> float:
+        """Ranks worsen as the company grows, so they are scaled as the leader's was in its day."""
+        if not self.completed:
+            return 1.0
+        leader = min(self.completed, key=lambda c: self.completed[c].values[objective])
+        then = self.completed[leader].values[objective]
+        now = mean_rank(self.table, leader, list(self.table.runs[leader]), objective)
+        return then / now if math.isfinite(then) else 1.0
+
+    def _unsolved(self, candidate: int) -> set[int]:
+        runs = self.table.runs.get(candidate, {}).values()
+        return {run.instance for run in runs if run.instance not in self.table.solved}
+
+    def _complete(self, trial: TrialRecord) -> None:
+        candidate = trial.candidate
+        done = Completed(trial.number, self._minimised(trial.values))
+        if candidate in self.completed and done.values >= self.completed[candidate].values:
+            return
+        self.completed[candidate] = done
+        if self.best is None or done.values < self.completed[self.best].values:
+            self.best = candidate
+        if trial.runs:
+            for instance in self._unsolved(candidate):
+                self._left_out.setdefault(instance, set()).add(candidate)
+        # One without a finite value must not stop a trial that could have one.
+        if candidate not in self.rivals and not (trial.runs and math.inf in done.values):
+            self._admit(candidate)
+
+    def _revalue(self, candidates: set[int]) -> None:
+        """An instance that these failed on has been solved, so their stored values flatter."""
+        for candidate in candidates:
+            (values,) = trial_values(self.table, [candidate], self.table.aggregates)
+            done = self.completed[candidate]
+            self.completed[candidate] = done._replace(
+                values=max(done.values, self._minimised(values))
+            )
+        self.best = min(self.completed, key=lambda c: self.completed[c][::-1])
+
+    def _minimised(self, values: Sequence[float] | None) -> tuple[float, ...]:
+        signs = self.table.signs
+        if values is None:
+            return (math.inf,) * len(signs)
+        return tuple(sign * value for sign, value in zip(signs, values, strict=True))
+
+    def _stand_ins(self, trial: TrialRecord) -> list[Run]:
+        """What an ordinary objective has in place of runs."""
+        single, signs = self.table.n_objectives == 1, self.table.signs
+        if single and self._by_steps and trial.reports:
+            return [stand_in(trial.number, step, [cost]) for step, cost in trial.reports.items()]
+        costs = trial.values if trial.ending == "complete" and trial.feasible else None
+        if single and trial.ending == "pruned" and trial.reports and self.best is not None:
+            # Its last report tells a near miss from a hopeless trial. One that beats the best
+            # value is on another scale, and says nothing.
+            last = trial.reports[max(trial.reports)]
+            costs = [last] if signs[0] * last > self.completed[self.best].values[0] else None
+        return [stand_in(trial.number, VALUE_SLOT, costs or [math.nan] * len(signs))]
+
+    def _admit(self, candidate: int) -> None:
+        costs, pool = self.table.costs, [*self.rivals, candidate]
+        # An objective written for WilcoxonPruner completes even the trials that it stops early.
+        longest = max(len(costs[c]) for c in pool)
+        pool = [c for c in pool if len(costs[c]) == longest]
+        slots = self.table.shared_slots(pool)
+        if 2 * len(slots) > longest and not self.rules.by_value:
+            scores = mean_ranks(self.table.array(slots, pool))
+        else:
+            scores = np.array([self.completed[c].values for c in pool])
+        size = _RIVALS_PER_OBJECTIVE * self.table.n_objectives
+        self.rivals = [pool[index] for index in best_first(scores)[:size]]
+
+
+def stand_in(trial: int, step: int, costs: Sequence[float]) -> Run:
+    """A report or a value of an ordinary objective, as a run."""
+    cost = costs[0] if len(costs) == 1 else tuple(costs)
+    run = Run(trial, trial, step, 0, cost, 0.0, "ok", step, 1, {}, None, None)
+    return run if has_cost(run) else run._replace(status="failed")

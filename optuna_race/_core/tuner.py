@@ -1,0 +1,401 @@
+"""Lock-step racing as an ask/tell object: race after race, and then the winners.
+
+Races may overlap. They end in the order in which they began, and each is planned from the results
+of those that have ended, however many later ones are in. So the study does not depend on the order
+in which runs finish, unless the user allows that with ``run_ahead``.
+"""
+
+import enum
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, NamedTuple
+
+from optuna_race._core.aggregates import Aggregate
+from optuna_race._core.budget import Budget
+from optuna_race._core.capping import Capping, TimeBudget
+from optuna_race._core.departures import Departures
+from optuna_race._core.dispatch import Dispatcher, Request
+from optuna_race._core.draws import Configuration, Key, SearchSpace
+from optuna_race._core.entrants import Draft, Drafter, Entrant
+from optuna_race._core.open_race import OpenRace, Services
+from optuna_race._core.outage import Outage
+from optuna_race._core.plan import RaceRecord, Situation
+from optuna_race._core.race import Race, Rule
+from optuna_race._core.runs import Run
+from optuna_race._core.slots import Slots, SlotSupply
+from optuna_race._core.state import RaceState
+from optuna_race._core.values import trial_values
+from optuna_race._core.variant import Evidence, SamplerSettings
+
+
+class Signal(enum.Enum):
+    WAIT = enum.auto()
+    """For a run or a computation that is under way."""
+    DONE = enum.auto()
+
+
+class Computation(NamedTuple):
+    """Call it, on any thread, and pass the result to ``Tuner.resume``."""
+
+    function: Callable[[], Any]
+
+
+class Task(NamedTuple):
+    """What is tuned, and how."""
+
+    settings: SamplerSettings
+    space: SearchSpace
+    supply: SlotSupply
+    slots: Slots
+    aggregates: list[Aggregate]
+    rule: Rule
+    first_test: int
+    each_test: int
+    budget: Budget
+    cutoff: float | None = None
+    capping: Capping | None = None
+    baseline: Configuration | None = None
+    n_parameters: int | None = None
+    n_workers: int = 1
+    run_ahead: bool = False
+    exclusive: bool = False
+    """No candidate has two runs under way at once."""
+
+
+class Hooks:
+    """What the tuner asks of its surroundings, and tells them."""
+
+    def given(self) -> list[Entrant]:
+        """Configurations that the user wants raced."""
+        return []
+
+    def rescored(self, runs: list[Run]) -> list[Run]:
+        """Those of one slot's runs that get a new cost, now that all of them are in."""
+        return []
+
+    def stop_requested(self) -> bool:
+        return False
+
+    def race_began(self, race: RaceRecord) -> None: ...
+
+    def race_ended(self, race: RaceRecord) -> None: ...
+
+    def trial_closed(self, candidate: int) -> None: ...
+
+
+_Steps = Generator[Computation | None, Any, None]
+"""Yields ``None`` to wait for runs."""
+
+
+class Tuner:
+    def __init__(self, state: RaceState, task: Task, hooks: Hooks) -> None:
+        self.finished = False
+        """Whether the elites have their final values; if not, the same call goes on."""
+        self.evidence = Evidence(state.table.signs, task.aggregates)
+        self._state, self._task, self._hooks = state, task, hooks
+        self._dispatcher = Dispatcher(
+            state.table, task.slots, task.budget, task.cutoff, task.exclusive
+        )
+        self._watch = self._dispatcher.watch
+        self._departures = Departures(
+            state, self.evidence, self._watch, self._dispatcher.n_running, hooks.trial_closed
+        )
+        self._n_runs_before = state.table.n_runs
+        self._unseen: dict[int, list[Run]] = {}
+        """By race, the runs that are not yet evidence."""
+        self._last_race_with_runs = 0
+        self._races: list[OpenRace] = []
+        self._computing = self._ending = self._refused = self._exhausted = False
+        self._result: Any = None
+        self._steps = self._go_through()
+
+    def ask(self) -> Request | Computation | Signal:
+        """What to do next. Ask only while a worker is free."""
+        while True:
+            if (good := self._watch.probe(self._ending)) is not None:
+                return self._dispatcher.probe(good) or Signal.WAIT
+            if not self._computing:
+                result, self._result = self._result, None
+                try:
+                    if computation := self._steps.send(result):
+                        self._computing = True
+                        return computation
+                except StopIteration:
+                    return Signal.DONE
+            halted = self._halted()
+            if not halted and (request := self._next_request()):
+                return request
+            if self._dispatcher.busy or self._computing:
+                return Signal.WAIT
+            if halted and not self._wrapping_up():
+                return Signal.DONE
+            if self._races:
+                self._races[0].cut_short()
+
+    def tell(self, run: Run) -> None:
+        """Raises ``Outage`` if the target is down. Call ``retract`` then."""
+        request, began = self._dispatcher.settle(run)
+        if request.probe:
+            self._watch.note_probe(run, began)
+        else:
+            self._state.record(run)
+            self._unseen.setdefault(run.race, []).append(run)
+            self._watch.note(run, began)
+            for race in self._races:
+                race.note((run.candidate, run.slot))
+        self._departures.close_those_ready()
+
+    def resume(self, result: Any) -> None:
+        self._computing, self._result = False, result
+
+    def retract(self) -> list[int]:
+        """Take back the failures that no success has followed. The tuner cannot go on."""
+        return self._state.retract(self._watch.in_doubt)
+
+    def _go_through(self) -> _Steps:
+        state = self._state
+        self._take_up_state()
+        while True:
+            self._refused = False
+            yield from self._begin_races()
+            if not self._races:
+                break
+            oldest = self._races[0]
+            self._departures.keep_only(self._racing(), f"outranked in race {len(state.races)}")
+            self._take_steps(oldest)
+            while not oldest.over:
+                yield None
+                if self._task.run_ahead:
+                    yield from self._begin_races()
+                self._take_steps(oldest)
+            yield from self._end(oldest)
+        self._ending = True
+        while self._dispatcher.busy or self._watch.probe(ending=True):
+            yield None
+        if not self._halted() or self._wrapping_up():
+            self._finish()
+
+    def _take_up_state(self) -> None:
+        state = self._state
+        self.evidence.axes.update(state.table.axes)
+        self._locate(list(state.table.points))
+        for run in state.table:
+            self._unseen.setdefault(run.race, []).append(run)
+        self._reveal(len(state.races))
+        for record in state.open_races:
+            self._open(record)
+        # Trials that a kill left open, but for those of a race that was being drawn.
+        drawn = [c for c, race in state.open.items() if race >= state.next_race]
+        self._departures.keep_only(
+            [*self._racing(), *drawn], f"outranked in race {len(state.races)}"
+        )
+
+    def _begin_races(self) -> _Steps:
+        while not (self._refused or self._exhausted or self._halted()):
+            situation = self._situation()
+            if self._races and not self._has_room(situation):
+                return
+            if self._task.run_ahead:
+                self._reveal(self._state.next_race)
+            draft = yield Computation(self._drafter(situation).draft)
+            self._refused = draft is None
+            if draft is not None:
+                self._begin(draft)
+
+    def _has_room(self, situation: Situation) -> bool:
+        lag = self._task.settings.variant.lag(situation)
+        if lag and self._task.run_ahead:
+            # Drafting takes time, so it starts while there are still runs to hand out.
+            return sum(len(race.queue) for race in self._races) < self._task.n_workers
+        return sum(race.most_runs for race in situation.open_races) < lag
+
+    def _situation(self) -> Situation:
+        state, task, table = self._state, self._task, self._state.table
+        reserved = sum(race.most_runs for race in state.open_races)
+        spent = self._dispatcher.committed(self._races)
+        if not task.run_ahead:
+            spent = max(spent, self.evidence.n_runs + reserved)
+        limit, time_budget = task.budget.max_target_time, None
+        if task.capping and task.cutoff and limit:
+            time_budget = TimeBudget(task.capping, task.cutoff, table.target_time, limit)
+        return Situation(
+            races=state.races,
+            n_done=state.n_done,
+            spent=spent,
+            remaining=task.budget.runs_left(table, spent, self._n_runs_before, task.cutoff or 0),
+            n_races=task.budget.n_races,
+            n_parameters=task.n_parameters or max(1, len(table.axes)),
+            untried=None,
+            supply=task.supply,
+            n_candidates=task.settings.n_candidates,
+            first_test=task.first_test,
+            each_test=task.each_test,
+            width=task.n_workers if task.run_ahead else 1,
+            open_races=list(state.open_races),
+            time_budget=time_budget,
+            capped=task.capping is not None,
+            n_workers=task.n_workers if task.run_ahead or task.budget.by_time else None,
+        )
+
+    def _drafter(self, situation: Situation) -> Drafter:
+        state, task, given = self._state, self._task, self._given()
+        if (untried := task.space.untried(state.raced)) is not None:
+            n_enqueued = sum(entrant.trial is not None for entrant in given)
+            situation = situation._replace(untried=len(untried) + n_enqueued)
+        if state.excluded:
+            races = [race._replace(elites=state.allowed(race.elites)) for race in state.races]
+            situation = situation._replace(races=races)
+        timed = task.budget.max_target_time is not None or task.capping is not None
+        idle = self._last_race_with_runs < len(state.races)
+        return Drafter(
+            task.settings, task.space, self.evidence, situation, state.raced, given, timed, idle
+        )
+
+    def _given(self) -> list[Entrant]:
+        state, baseline = self._state, self._task.baseline
+        found: dict[Key, Entrant] = {}
+        for entrant in [*self._hooks.given(), *([Entrant(baseline)] if baseline else [])]:
+            twin = state.raced.get(key := entrant.configuration.key)
+            if entrant.trial is None:
+                if twin is None:
+                    found.setdefault(key, entrant)
+            elif key in found or (twin in self._racing() and state.trial_of[twin] != entrant.trial):
+                state.turn_away(entrant.trial, "repeats a running trial")
+            else:
+                found[key] = entrant
+        # The baseline goes first, in case a small budget has no room for all.
+        return sorted(found.values(), key=lambda e: not baseline or e.configuration != baseline)
+
+    def _begin(self, draft: Draft) -> None:
+        state, members = self._state, list(draft.plan.carried)
+        # What a kill or an outage left of an earlier drawing of this race.
+        drawn = {state.configurations[c].key: c for c in state.open.keys() - state.table.points}
+        for configuration, parent, trial in draft.entrants:
+            known = state.raced.get(configuration.key, drawn.get(configuration.key))
+            if trial is not None:
+                if known is not None and known in self._departures:
+                    self._departures.close_now(known)
+                members.append(state.adopt(trial, configuration))
+            else:
+                members.append(state.enter(configuration, parent) if known is None else known)
+        members = list(dict.fromkeys(members))
+        for candidate in members:
+            self._departures.recall(candidate)
+        record = RaceRecord(state.next_race, draft.plan, members, draft.model, len(state.races))
+        state.begin_race(record)
+        self._locate(members)
+        self._hooks.race_began(record)
+        self._open(record)
+
+    def _open(self, record: RaceRecord) -> None:
+        state, task = self._state, self._task
+        race = Race(
+            record.plan,
+            state.allowed(record.members),
+            state.table,
+            task.rule,
+            slot_limit=task.supply.limit,
+            capping=task.capping,
+            spare=partial(task.settings.variant.spared, record.plan, evidence=self.evidence),
+        )
+        affordable = partial(self._dispatcher.affordable, self._races)
+        services = Services(affordable, self._rescore, task.cutoff)
+        self._races.append(OpenRace(record, race, state.table, services))
+        if not self._watch.ever_worked:
+            self._races[-1].spread_first_runs()
+
+    def _take_steps(self, oldest: OpenRace) -> None:
+        while oldest.steps:
+            slot, ran, leaving = oldest.steps.popleft()
+            for candidate in ran:
+                self.evidence.add(self._state.table.runs[candidate][slot])
+            elsewhere = self._racing(but=oldest)
+            self._departures.add({c: why for c, why in leaving.items() if c not in elsewhere})
+
+    def _end(self, oldest: OpenRace) -> _Steps:
+        state, race, record = self._state, oldest.race, oldest.record
+        self._reveal(record.number)
+        record = record._replace(slots=race.met, n_runs=race.n_runs)
+        elites = state.allowed(state.races[-1].elites) if state.races else []
+        if race.met or record.plan.carried or not elites:
+            last = record.plan.closing or self._wrapping_up()
+            choose = self._task.settings.variant.elites
+            elites = yield Computation(
+                partial(choose, self.evidence, record, race.standings(), last)
+            )
+        staying = [*elites, *state.allowed(record.plan.parked), *self._racing(but=oldest)]
+        self._departures.keep_only(staying, f"outranked in race {record.number}")
+        for candidate in elites:
+            self._departures.recall(candidate)
+        state.end_race(record._replace(elites=elites))
+        del self._races[0]
+        self._hooks.race_ended(state.races[-1])
+        # A race that could afford no slot would be followed by any number like it.
+        self._exhausted |= not race.met and self._last_race_with_runs < record.number
+
+    def _finish(self) -> None:
+        state, elites = self._state, self._state.elites
+        if not self._watch.ever_worked and self._watch.in_doubt:
+            raise Outage(self._watch.in_doubt, ever_worked=False)
+        if not state.races and not self._halted():
+            raise self._task.space.all_forbidden()
+        self._watch.accept(self._watch.clock)
+        self._reveal(state.next_race)
+        self._departures.keep_only(elites, f"outranked in race {len(state.races)}")
+        valued = dict(
+            zip(elites, trial_values(self.evidence, elites, self._task.aggregates), strict=True)
+        )
+        unsettled = [c for c in elites if state.final_values.get(c, ()) != valued[c]]
+        for candidate in unsettled:
+            state.reopen(candidate)
+        # Optuna gives a tie to the trial that is first by number, or first to complete.
+        for candidate in sorted(unsettled, key=state.trial_of.__getitem__):
+            values = valued[candidate]
+            state.close(candidate, "complete" if values else "failed", values, "elite")
+            self._hooks.trial_closed(candidate)
+        self.finished = True
+
+    def _next_request(self) -> Request | None:
+        request = self._dispatcher.needed(self._races)
+        if request is None and self._task.run_ahead and not self._computing:
+            request = self._dispatcher.ahead(self._races, self._task.n_workers)
+        if request is not None and request.candidate not in self._state.open:
+            self._state.reopen(request.candidate)
+        return request
+
+    def _halted(self) -> bool:
+        """No run may start."""
+        return self._task.budget.time_is_up() or self._hooks.stop_requested()
+
+    def _wrapping_up(self) -> bool:
+        """The study ends here with its present elites, since no budget is left to resume."""
+        budget = self._task.budget
+        return self._hooks.stop_requested() or (budget.clock_only and budget.time_is_up())
+
+    def _racing(self, but: OpenRace | None = None) -> set[int]:
+        """The candidates that an open race, or the next one, may need."""
+        state = self._state
+        records = [race.record for race in self._races if race is not but]
+        found = [c for record in records for c in [*record.members, *record.plan.parked]]
+        if but is None and all(record.n_known < len(state.races) for record in records):
+            found += state.elites
+        return set(state.allowed(found))
+
+    def _locate(self, candidates: list[int]) -> None:
+        table, baseline = self._state.table, self._task.baseline
+        for c in candidates:
+            self.evidence.add_candidate(c, table.points[c], table.axes, table.parents.get(c))
+        self.evidence.baseline = self._state.raced.get(baseline.key) if baseline else None
+
+    def _reveal(self, last_race: int) -> None:
+        for number in sorted(n for n in self._unseen if n <= last_race):
+            self._last_race_with_runs = max(self._last_race_with_runs, number)
+            for run in sorted(self._unseen.pop(number), key=lambda run: (run.slot, run.candidate)):
+                self.evidence.add(self._state.table.runs[run.candidate][run.slot])
+
+    def _rescore(self, slot: int, candidates: list[int]) -> None:
+        state = self._state
+        # A closed trial shows that the slot was scored before a kill; its scores must stand.
+        if all(candidate in state.open for candidate in candidates):
+            for run in self._hooks.rescored([state.table.runs[c][slot] for c in candidates]):
+                state.record(run._replace(trial=state.trial_of[run.candidate]))

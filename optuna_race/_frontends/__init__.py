@@ -1,0 +1,1 @@
+"""The objective, sampler, pruners and loop that users hand to Optuna."""

@@ -1,0 +1,61 @@
+"""What the log says at the start, after a race, and at the end."""
+
+import textwrap
+
+from optuna_race._core.log import logger
+from optuna_race._core.plan import RaceRecord
+from optuna_race._core.state import RaceState
+from optuna_race._core.text import shown
+from optuna_race._study import stored
+from optuna_race._study.reader import StudyReader
+
+TRUST_ELITES = "From here on trust optuna_race.elites(study), since study.best_trial may be"
+
+
+def announce_changes(reader: StudyReader) -> None:
+    if lost := reader.excluded - stored.set_of(reader.attrs.get(stored.EXCLUDED, "0")):
+        logger.warning(
+            f"`suggest` has changed, and {len(lost)} earlier candidate(s) have left the search "
+            f"space ({reader.why_excluded or 'they are forbidden'}). {TRUST_ELITES} one of them."
+        )
+    if reader.hints:
+        logger.warning(
+            f"{len(reader.hints)} completed trial(s) were not raced in this study. They are hints: "
+            f"the best of them are raced anew. {TRUST_ELITES} one of them."
+        )
+
+
+def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None) -> None:
+    kind = "" if race.plan.kind == "race" else f" ({race.plan.kind})"
+    total = f" of {max_runs}" if max_runs else ""
+    lead = f" In the lead: {_described(state, race.elites[0])}." if race.elites else ""
+    logger.info(
+        f"Race {race.number}{kind}: {len(race.elites)} of {len(race.members)} candidates "
+        f"left after {len(race.slots)} slots; {state.table.n_runs}{total} runs made.{lead}"
+    )
+
+
+def announce_winners(state: RaceState) -> None:
+    signs, valued = state.table.signs, {c: state.final_values[c] for c in state.elites}
+    for candidate in valued:
+        runs = state.table.runs.get(candidate, {}).values()
+        if failed := sum(run.status != "ok" for run in runs):
+            logger.warning(
+                f"{failed} of the {len(runs)} runs of the elite trial "
+                f"{state.trial_of[candidate]} did not succeed."
+            )
+    ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
+    if not ranked:
+        logger.warning("There is no winner: the elites have no finite cost.")
+    elif len(signs) == 1:
+        cost, _, winner = min(ranked)
+        logger.info(
+            f"Finished with {len(valued)} elite(s). The best, with the value "
+            f"{shown(signs[0] * cost)}, is {_described(state, winner)}."
+        )
+
+
+def _described(state: RaceState, candidate: int) -> str:
+    params = state.configurations[candidate].params
+    text = ", ".join(f"{name}={shown(value)}" for name, value in params.items())
+    return f"trial {state.trial_of[candidate]} ({textwrap.shorten(text, 160, placeholder=' ...')})"

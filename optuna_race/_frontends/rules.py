@@ -1,0 +1,55 @@
+"""What a study's pruner means for a race."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.pruners import BasePruner, NopPruner
+
+from optuna_race._core.aggregates import Aggregate
+from optuna_race._core.race import Rule
+from optuna_race._core.statistics.elimination import Elimination
+from optuna_race._core.statistics.ranks import mean_ranks
+from optuna_race._core.variant import SamplerSettings
+from optuna_race._study import stored
+
+_FIRST_TEST_UNDER_OTHER_SAMPLERS = 3
+
+
+class RacingPruner(BasePruner):
+    """One of this package's pruners."""
+
+    @property
+    @abc.abstractmethod
+    def _elimination(self) -> Elimination: ...
+
+
+def schedule_of(study: Study, settings: SamplerSettings | None, block_size: int) -> tuple[int, int]:
+    """The slots before the first test, and between tests."""
+    usual = settings.variant.first_test if settings else _FIRST_TEST_UNDER_OTHER_SAMPLERS
+    first_test = getattr(study.pruner, "first_test", None) or usual
+    return int(first_test) * block_size, int(getattr(study.pruner, "each_test", 1)) * block_size
+
+
+def rule_of(pruner: BasePruner) -> Rule:
+    if isinstance(pruner, NopPruner):
+        return Rule(lambda costs: np.ones(costs.shape[1], dtype=bool), mean_ranks)
+    if not hasattr(pruner, "survivors"):
+        raise ValueError(
+            f"A lock-step race cannot use {type(pruner).__name__}, which judges one trial at a "
+            "time (Optuna installs MedianPruner when given none). Pass "
+            "`pruner=optuna_race.FriedmanPruner()` to `create_study`."
+        )
+    return Rule(pruner.survivors, _elimination_of(pruner).scores)
+
+
+def method_of(study: Study, aggregates: Sequence[Aggregate] | None) -> dict[str, Any]:
+    """What a reader needs in order to get the same answers, whatever pruner it has itself."""
+    method = stored.elimination_record(_elimination_of(study.pruner))
+    return method | ({"aggregates": [a.name for a in aggregates]} if aggregates else {})
+
+
+def _elimination_of(pruner: BasePruner) -> Elimination:
+    return pruner._elimination if isinstance(pruner, RacingPruner) else Elimination()

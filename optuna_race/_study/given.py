@@ -1,0 +1,100 @@
+"""Configurations that the user hands in: enqueued trials, the baseline, and other studies' best."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_race._core.draws import Configuration, at_point
+from optuna_race._core.entrants import Entrant
+from optuna_race._core.log import logger
+from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.state import RaceState
+from optuna_race._core.statistics.ranks import best_first
+from optuna_race._study import stored
+from optuna_race._study.optuna_internals import contains
+from optuna_race._study.space import Space, fixed, picker
+from optuna_race._study.writer import StudyWriter
+
+_MAX_HINTS = 5
+
+
+class Enqueued:
+    def __init__(self, writer: StudyWriter, state: RaceState, space: Space, seed: int) -> None:
+        self._writer, self._state, self._space, self._seed = writer, state, space, seed
+        self._completed: dict[int, Configuration] = {}
+        # What a kill or an outage left of a race that was being drawn.
+        self._claimed = [
+            trial
+            for trial in writer.store.trials(TrialState.RUNNING)
+            if "fixed_params" in trial.system_attrs
+            and stored.entry_of(trial).get("race", state.next_race) >= state.next_race
+        ]
+        self._claimed_for = state.next_race
+
+    def entrants(self) -> list[Entrant]:
+        """Those that wait for a race. A forbidden one is turned away."""
+        store = self._writer.store
+        claimed = self._claimed if self._state.next_race == self._claimed_for else []
+        trials = [t for t in (store.trial(old.number) for old in claimed) if t is not None]
+        found = []
+        for trial in [*trials, *store.trials(TrialState.WAITING)]:
+            if not trial.state.is_finished() and (configuration := self._configuration(trial)):
+                found.append(Entrant(configuration, trial=trial.number))
+        return found
+
+    def _configuration(self, trial: FrozenTrial) -> Configuration | None:
+        """With uniform draws for the parameters that were not given."""
+        if trial.number in self._completed:
+            return self._completed[trial.number]
+        given = trial.system_attrs.get("fixed_params", trial.params)
+        rng = generator(self._seed, Purpose.TRIAL_DRAWS, trial.number)
+        owner = f"the enqueued trial {trial.number}"
+        try:
+            found = self._space.attempt(fixed(given, owner, picker(at_point({}, rng))))
+        except ValueError as error:
+            # A trial cannot be taken off the queue, so it would stop every later call too.
+            self._writer.finish_trial(trial.number, "failed", None, (), "invalid")
+            error.add_note("That trial is now marked as failed; enqueue a corrected one.")
+            raise
+        if found is None:
+            logger.warning(f"The enqueued trial {trial.number} is forbidden, and is not run.")
+            self._state.turn_away(trial.number, "forbidden")
+            return None
+        _warn_of_misfits(given, found, owner)
+        self._completed[trial.number] = found
+        return found
+
+
+def baseline_of(params: Mapping[str, Any], space: Space) -> Configuration:
+    if not isinstance(params, Mapping):
+        raise TypeError(
+            f"`baseline` must be a dict like `study.best_params`, but is {params!r:.80}."
+        )
+    found = space.attempt(fixed(params, "the baseline"))
+    if found is None:
+        raise ValueError("`suggest` forbids the baseline. Give one that it allows.")
+    return found
+
+
+def hinted(
+    trials: Sequence[FrozenTrial], signs: Sequence[float], space: Space, seed: int
+) -> list[Configuration]:
+    """The best of the trials that came from elsewhere, as far as they fit this space."""
+    if not trials:
+        return []
+    best = best_first(np.array([trial.values for trial in trials]) * signs)[:_MAX_HINTS]
+    found = (
+        space.nearest(trials[i].params, generator(seed, Purpose.TRIAL_DRAWS, trials[i].number))
+        for i in best
+    )
+    return [configuration for configuration in found if configuration is not None]
+
+
+def _warn_of_misfits(given: Mapping[str, Any], found: Configuration, owner: str) -> None:
+    for name, value in given.items():
+        if name not in found.params:
+            logger.warning(f"`suggest` did not ask for the parameter {name!r} of {owner}.")
+        elif not contains(found.distributions[name], value):
+            logger.warning(f"The parameter {name!r} of {owner} is outside its range.")

@@ -1,0 +1,251 @@
+"""What a study stores, as system attributes in plain JSON. See docs/api.md for the layout.
+
+Stored names stand only here, so that the core's types can change without breaking a study.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from optuna.trial import FrozenTrial
+
+from optuna_race._core.plan import RacePlan, RaceRecord
+from optuna_race._core.runs import Run
+from optuna_race._core.statistics.elimination import Elimination
+from optuna_race._core.variant import Role
+from optuna_race._study.interrupts import deferred_interrupts
+from optuna_race._study.optuna_internals import Store
+
+VERSION = 2
+
+FORMAT = "optuna_race:format"
+SETUP = "optuna_race:setup"
+METHOD = "optuna_race:method"
+TAG = "optuna_race:tag:"
+UNTAGGED = "optuna_race:untagged"
+EXCLUDED = "optuna_race:excluded"
+VOID = "optuna_race:void:{}"
+RACE_START = "optuna_race:start:{}"
+RACE_END = "optuna_race:end:{}"
+ROUND = "optuna_race:round:{}"
+SHARED_POINTS = "optuna_race:scouts"
+VALIDATION = "optuna_race:validation"
+ABLATION = "optuna_race:ablation"
+ENTRY = "optuna_race:entry"
+RUN = "optuna_race:run:"
+
+LOCK_STEP = "optuna_race.optimize"
+STREAMING = "study.optimize"
+
+_PARTS = "optuna_race:parts"
+# Escaped once more, a part still fits into MySQL's 65,535 bytes.
+_PART_LENGTH = 30_000
+# Stored name: the field of `RacePlan`. A name that a record lacks takes the field's default.
+_PLAN = {
+    "n_new": "n_new",
+    "slots": "slots",
+    "max_slots": "max_slots",
+    "n_seen": "n_seen",
+    "first_test": "first_test",
+    "each_test": "each_test",
+    "carried": "carried",
+    "parked": "parked",
+    "protected_slots": "protected_slots",
+    "min_slots": "min_slots",
+    "min_survivors": "min_survivors",
+    "budget": "budget",
+    "idle_tests": "idle_tests",
+    "max_elites": "max_elites",
+    "progress": "progress",
+    "kind": "kind",
+    "closing": "closing",
+    "slack": "slack",
+    "ceiling": "ceiling",
+    "time_share": "time_share",
+    "leads_on": "leads_on",
+    "repeats": "repeats",
+}
+
+
+def read_attrs(store: Store) -> dict[str, Any]:
+    """The study's attributes, unless a later release wrote them."""
+    attrs = store.study_attrs()
+    if attrs.get(FORMAT, VERSION) > VERSION:
+        raise ValueError(
+            f"This study is stored in format {attrs[FORMAT]}, and this release of optuna-race "
+            f"reads up to format {VERSION}. Upgrade optuna-race to open it."
+        )
+    split = [key for key, value in attrs.items() if isinstance(value, dict) and _PARTS in value]
+    whole = attrs | {key: _joined(attrs, key) for key in split}
+    return {key: value for key, value in whole.items() if value is not None}
+
+
+def upgrade(store: Store) -> None:
+    """Mark the study as of today's format. Its older records stay as they are."""
+    version = read_attrs(store).get(FORMAT)
+    with deferred_interrupts():
+        if version == 1:
+            store.set_study_attr(UNTAGGED, len(store.trials()))
+        if version != VERSION:
+            store.set_study_attr(FORMAT, VERSION)
+
+
+def write_attr(store: Store, key: str, value: Any, *, upgraded: bool = False) -> None:
+    """A long value is stored in parts. ``None`` erases one."""
+    if not upgraded:
+        upgrade(store)
+    text = json.dumps(value, allow_nan=False, default=str)
+    with deferred_interrupts():
+        if len(text) <= _PART_LENGTH:
+            store.set_study_attr(key, json.loads(text))
+            return
+        starts = range(0, len(text), _PART_LENGTH)
+        for index, start in enumerate(starts):
+            store.set_study_attr(f"{key}:part:{index}", text[start : start + _PART_LENGTH])
+        store.set_study_attr(key, {_PARTS: len(starts), "hash": _hash(text)})
+
+
+def _joined(attrs: Mapping[str, Any], key: str) -> Any:
+    """``None`` while another writer, or a kill, has left the parts of two values."""
+    text = "".join(attrs[f"{key}:part:{index}"] for index in range(attrs[key][_PARTS]))
+    return json.loads(text) if _hash(text) == attrs[key]["hash"] else None
+
+
+def _hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+
+
+def check_setup(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Refuse to mix results that do not compare."""
+    difference = next(_differences(stored, given), None)
+    if difference is not None:
+        raise ValueError(
+            f"This study cannot go on: {difference}. Go back to what it began with, or start a "
+            "new study."
+        )
+
+
+def _differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
+    if stored["loop"] != given["loop"]:
+        yield f"it began under `{stored['loop']}`, and this is `{given['loop']}`"
+    if None not in (stored["variant"], given["variant"]) and stored["variant"] != given["variant"]:
+        yield f"its variant is {stored['variant']!r}, not {given['variant']!r}"
+    old, new = stored["instances"], given["instances"]
+    if len(old) != len(new):
+        yield f"it has {len(old)} instances, not {len(new)}"
+    for index, ((name, digest), (new_name, new_digest)) in enumerate(zip(old, new, strict=True)):
+        if name != new_name:
+            yield f"its instances differ: number {index} is {name!r}, not {new_name!r}"
+        if digest != new_digest:
+            yield f"its instances differ: the contents of number {index} ({name!r}) have changed"
+    for option, value in stored["options"].items():
+        if given["options"][option] != value:
+            yield f"it has {option}={value!r}, not {given['options'][option]!r}"
+
+
+def to_json_number(value: float) -> float | str:
+    """JSON has no NaN or infinity; ``float`` reads their names back."""
+    return value if math.isfinite(value) else str(value)
+
+
+def to_json_numbers(values: float | tuple[float, ...]) -> list[float | str]:
+    """One entry for each direction of the study."""
+    return [to_json_number(value) for value in (values if isinstance(values, tuple) else [values])]
+
+
+def entry_of(trial: FrozenTrial) -> dict[str, Any]:
+    return dict(trial.system_attrs.get(ENTRY, {}))
+
+
+def candidate_of(trial: FrozenTrial) -> int:
+    return int(entry_of(trial).get("candidate", trial.number))
+
+
+def role_of(trial: FrozenTrial) -> Role | None:
+    role = entry_of(trial).get("role")
+    return Role(role["name"], role["quota"]) if role else None
+
+
+def role_record(role: Role) -> dict[str, Any]:
+    return {"name": role.name, "quota": role.quota}
+
+
+def elimination_record(test: Elimination) -> dict[str, Any]:
+    return {"test": test.test, "confidence": test.confidence, "correction": test.correction}
+
+
+def elimination_of(attrs: Mapping[str, Any]) -> Elimination:
+    method = elimination_record(Elimination()) | attrs.get(METHOD, {})
+    return Elimination(method["test"], method["confidence"], method["correction"])
+
+
+def set_record(numbers: set[int]) -> str:
+    """Bit ``n`` of a hexadecimal number stands for ``n``."""
+    return f"{sum(1 << number for number in numbers):x}"
+
+
+def set_of(record: str) -> set[int]:
+    return {number for number, bit in enumerate(f"{int(record, 16):b}"[::-1]) if bit == "1"}
+
+
+def start_record(race: RaceRecord) -> dict[str, Any]:
+    plan = {name: getattr(race.plan, field) for name, field in _PLAN.items()}
+    return {"plan": plan, "members": race.members, "model": race.model, "after": race.n_known}
+
+
+def end_record(race: RaceRecord) -> dict[str, Any]:
+    return {"slots": list(race.slots), "elites": list(race.elites), "n_runs": race.n_runs}
+
+
+def race_of(number: int, start: Mapping[str, Any], end: Mapping[str, Any] | None) -> RaceRecord:
+    plan = RacePlan(**{_PLAN[name]: value for name, value in start["plan"].items()})
+    race = RaceRecord(
+        number, plan, start["members"], start["model"], start.get("after", number - 1)
+    )
+    if end is None:
+        return race
+    return race._replace(slots=end["slots"], elites=end["elites"], n_runs=end["n_runs"])
+
+
+def run_record(run: Run) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "race": run.race,
+        "instance": run.instance,
+        "seed": run.seed,
+        "costs": to_json_numbers(run.cost),
+        "time": run.time,
+        "status": run.status,
+    }
+    if run.metrics:
+        record["metrics"] = {name: to_json_number(value) for name, value in run.metrics.items()}
+    if run.bound is not None:
+        record["bound"] = run.bound
+    if run.error is not None:
+        record["error"] = run.error
+    return record
+
+
+def runs_of(trial: FrozenTrial) -> list[Run]:
+    candidate, found = candidate_of(trial), []
+    for key, record in trial.system_attrs.items():
+        if key.startswith(RUN) and record is not None:
+            costs = tuple(float(cost) for cost in record["costs"])
+            found.append(
+                Run(
+                    trial=trial.number,
+                    candidate=candidate,
+                    instance=record["instance"],
+                    seed=record["seed"],
+                    cost=costs[0] if len(costs) == 1 else costs,
+                    time=record["time"],
+                    status=record["status"],
+                    slot=int(key.removeprefix(RUN)),
+                    race=record["race"],
+                    metrics={k: float(v) for k, v in record.get("metrics", {}).items()},
+                    bound=record.get("bound"),
+                    error=record.get("error"),
+                )
+            )
+    return sorted(found, key=lambda run: run.slot)

@@ -1,0 +1,65 @@
+"""Logging failed runs, and the error that ends a race whose target is down."""
+
+from collections.abc import Sequence
+
+from optuna_race._core.log import logger
+from optuna_race._core.outage import Outage
+from optuna_race._core.runs import Run, broke
+from optuna_race._workers.target import Outcome
+
+_MAX_LOGGED = 20
+
+
+class FailureLog:
+    """A line for each of the first failures, and a traceback for each new kind."""
+
+    def __init__(self, instance_names: Sequence[str]) -> None:
+        self._names = instance_names
+        self._kinds: set[str] = set()
+        self._count = 0
+        self._last: tuple[Run, Outcome] | None = None
+
+    def note(self, run: Run, outcome: Outcome, quietly: bool = False) -> None:
+        if broke(run):
+            self._last = run, outcome
+        if quietly or not (run.status == "failed" or broke(run)):
+            return
+        reason = _reason(run)
+        kind = reason.partition(":")[0]
+        novel = kind not in self._kinds
+        self._kinds.add(kind)
+        self._count += 1
+        if novel or self._count <= _MAX_LOGGED:
+            if novel and outcome.raised:
+                reason = f"{outcome.raised.summary}\n{outcome.raised.trace}".rstrip()
+            name = self._names[run.instance]
+            logger.warning(
+                f"Trial {run.trial} ranks last on {name!r} with seed {run.seed}: {reason}"
+            )
+        if self._count == _MAX_LOGGED:
+            logger.warning("More failures like these show only in optuna_race.runs(study).")
+
+    def last_error(self, note: str) -> BaseException:
+        """The target's own exception, if it raised one."""
+        assert self._last is not None
+        run, outcome = self._last
+        error = outcome.raised.exception() if outcome.raised else RuntimeError(_reason(run))
+        error.add_note(note)
+        return error
+
+    def outage_error(self, outage: Outage) -> BaseException:
+        if outage.ever_worked:
+            return self.last_error(
+                f"The last {len(outage.runs)} runs all failed, and so did a repeat of runs that "
+                "had worked, so the race stopped. Those failures are not kept and cost no budget. "
+                "Once the target works again, the same call goes on."
+            )
+        return self.last_error(
+            f"The first {len(outage.runs)} runs all failed, so the race stopped. Mend `run` and "
+            "start again; if most configurations cannot run, raise optuna_race.Forbidden for them "
+            "in `suggest`."
+        )
+
+
+def _reason(run: Run) -> str:
+    return run.error or f"`run` ended with the status {run.status!r}"

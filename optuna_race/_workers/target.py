@@ -1,0 +1,198 @@
+"""One run of the user's algorithm. Workers import this module, so it stays light."""
+
+import copy
+import inspect
+import math
+import pickle
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+
+import cloudpickle
+
+from optuna_race._core.runs import Status
+
+
+class Forbidden(Exception):
+    """Raise this in ``suggest`` to reject a configuration; another is drawn in its place."""
+
+
+class RunFailed(Exception):
+    """A failure whose message says it all, so that it is logged without a traceback."""
+
+    status: Status = "failed"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What ``run`` may return in place of a bare cost.
+
+    Args:
+        cost: A number, or one for each direction of the study.
+        time: The time that the run took, in the unit of ``max_target_time``. By default it is the
+            cost if the objective has a ``cutoff``, and else the seconds measured.
+        metrics: Further numbers to record. They play no part in the race.
+        status: ``"failed"`` ranks the run last on its slot, ``"rejected"`` also takes the
+            candidate out of the race, and ``"timeout"`` says that the run reached its bound.
+    """
+
+    cost: float | Sequence[float]
+    time: float | None = None
+    metrics: Mapping[str, float] | None = None
+    status: Status = "ok"
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """Passed to a ``run`` that declares a keyword-only ``context``.
+
+    ``candidate`` is the number of the configuration's first trial. ``bound`` is the time after
+    which the run should give up, or ``None`` if the objective has no ``cutoff``.
+    """
+
+    candidate: int
+    instance_index: int
+    bound: float | None = None
+
+
+class Job(NamedTuple):
+    config: Any
+    seed: int
+    context: RunContext
+    slot: int
+
+
+class Raised:
+    """An exception on its way from a worker, which pickling would strip of its traceback."""
+
+    def __init__(self, exception: BaseException | None, summary: str, trace: str) -> None:
+        self._exception = exception
+        self.summary = summary
+        self.trace = trace
+
+    @classmethod
+    def of(cls, exception: BaseException) -> "Raised":
+        summary = f"{type(exception).__name__}: {exception}"
+        if isinstance(exception, RunFailed):
+            return cls(exception, summary, "")
+        return cls(exception, summary, "".join(traceback.format_exception(exception)).rstrip())
+
+    def exception(self) -> BaseException:
+        exception = self._exception or RuntimeError(self.summary)
+        if exception.__traceback__ is None and self.trace:
+            exception.add_note(f"On the worker:\n{self.trace}")
+        return exception
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            blob = cloudpickle.dumps(self._exception)
+        except Exception:
+            blob = b""
+        return _unpickle_raised, (blob, self.summary, self.trace)
+
+
+def _unpickle_raised(blob: bytes, summary: str, trace: str) -> Raised:
+    try:
+        return Raised(pickle.loads(blob), summary, trace)
+    except Exception:
+        return Raised(None, summary, trace)
+
+
+class Outcome(NamedTuple):
+    """A run as it ended. ``fatal`` marks a mistake in the program, which no race should hide."""
+
+    costs: tuple[float, ...] | None
+    elapsed: float
+    status: Status = "ok"
+    time: float | None = None
+    metrics: dict[str, float] | None = None
+    raised: Raised | None = None
+    fatal: bool = False
+
+
+class Target:
+    """The user's ``run``, called so that whatever it does becomes an :class:`Outcome`."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self._run = run
+        self._wants_context = _wants_context(run)
+
+    def __call__(self, job: Job, instance: Any) -> Outcome:
+        config = own_copy(job.config)
+        extra = {"context": job.context} if self._wants_context else {}
+        start = time.perf_counter()
+        try:
+            returned = self._run(config, instance, job.seed, **extra)
+        except Exception as error:
+            status = error.status if isinstance(error, RunFailed) else "failed"
+            return Outcome(None, time.perf_counter() - start, status, raised=Raised.of(error))
+        elapsed = time.perf_counter() - start
+        try:
+            return outcome_of(returned, elapsed)
+        except (TypeError, ValueError) as error:
+            return Outcome(None, elapsed, "failed", raised=Raised.of(error), fatal=True)
+
+
+def own_copy(config: Any) -> Any:
+    """As a worker process would get it, so that no run can change the next run's.
+
+    What cannot be copied, such as a lock or an open file, is shared.
+    """
+    try:
+        return copy.deepcopy(config)
+    except Exception:
+        if type(config) is dict:
+            return {key: own_copy(part) for key, part in config.items()}
+        return type(config)(map(own_copy, config)) if type(config) in (list, tuple) else config
+
+
+def _wants_context(run: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(run)
+    except (TypeError, ValueError):
+        return False
+    context = signature.parameters.get("context")
+    wanted = context is not None and context.kind is context.KEYWORD_ONLY
+    try:
+        signature.bind(None, None, None, **({"context": None} if wanted else {}))
+    except TypeError as error:
+        raise TypeError(
+            "`run` must take (config, instance, seed), and may add `*, context`, but its "
+            f"signature is {signature}: {error}."
+        ) from None
+    return wanted
+
+
+def outcome_of(returned: Any, elapsed: float) -> Outcome:
+    result = returned if isinstance(returned, Result) else Result(returned)
+    if result.status not in get_args(Status):
+        raise ValueError(
+            f"`run` returned the status {result.status!r}; "
+            'use "ok", "failed", "timeout" or "rejected".'
+        )
+    reported = None if result.time is None else _number(result.time, "a time")
+    if reported is not None and not 0 <= reported < math.inf:
+        raise ValueError(f"`run` returned the time {reported}; it must be finite and at least 0.")
+    metrics = {str(k): _number(v, f"the metric {k!r}") for k, v in (result.metrics or {}).items()}
+    costs = None if result.cost is None and result.status != "ok" else _costs(result.cost)
+    return Outcome(costs, elapsed, result.status, reported, metrics)
+
+
+def _costs(cost: Any) -> tuple[float, ...]:
+    if cost is None:
+        raise TypeError(
+            "`run` returned None. Return the run's cost: a number, or an optuna_race.Result."
+        )
+    several = isinstance(cost, list | tuple) or getattr(cost, "ndim", 0) == 1
+    return tuple(_number(value, "a cost") for value in (cost if several else [cost]))
+
+
+def _number(value: Any, what: str) -> float:
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(f"`run` returned {value!r:.80} as {what}; return a number.")
