@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from optuna import Study
 
-from optuna_race._analysis.held_out import Contender, HeldOut, one_or_all, open_held_out
+from optuna_race._analysis.held_out import (
+    Contender,
+    HeldOut,
+    baseline_params,
+    one_or_all,
+    open_held_out,
+)
 from optuna_race._analysis.results import best_trials
 from optuna_race._core.draws import Configuration
 from optuna_race._core.runs import Run
@@ -51,7 +57,7 @@ def ablation(
     objective: HasProblem,
     instances: Iterable[Any] | None = None,
     *,
-    baseline: Mapping[str, Any],
+    baseline: Mapping[str, Any] | None = None,
     n_repeats: int = 1,
     seed: int = 0,
     n_jobs: int = 1,
@@ -65,7 +71,11 @@ def ablation(
     values. With several directions the first one chooses the steps. The path is stored in the
     study for the report. The arguments are those of :func:`validate`.
     """
-    winner = best_trials(study)[0]
+    winner, baseline = best_trials(study)[0], baseline_params(study, objective, baseline)
+    if baseline is None:
+        raise ValueError(
+            "An ablation starts at a baseline. Pass `baseline=` here or to `optimize`."
+        )
     with open_held_out(
         study,
         objective,

@@ -14,8 +14,9 @@ from optuna_race._core.seeds import Purpose, generator
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.values import priced, values_of
 from optuna_race._study.fingerprint import name_of
+from optuna_race._study.given import stored_baseline
 from optuna_race._study.problem import HasProblem, Problem, instance_list, problem_of
-from optuna_race._study.reader import signs_of
+from optuna_race._study.reader import StudyReader, signs_of
 from optuna_race._workers.failures import FailureLog
 from optuna_race._workers.pool import Workers, open_workers, perform_all
 from optuna_race._workers.target import Job, RunContext, own_copy
@@ -111,6 +112,16 @@ def open_held_out(
     n_repeats = 1 if problem.supply.deterministic else n_repeats
     with open_workers(problem.target, listed, n_jobs, executor, run_timeout) as workers:
         yield HeldOut(study, problem, listed, workers, n_repeats, seed)
+
+
+def baseline_params(
+    study: Study, objective: HasProblem, given: Mapping[str, Any] | None
+) -> Mapping[str, Any] | None:
+    """The baseline that is ``given``, or else the study's."""
+    if given is not None:
+        return given
+    found = stored_baseline(StudyReader(study).baseline, problem_of(objective).space)
+    return None if found is None else found.params
 
 
 def one_or_all(values: Iterable[float]) -> Any:

@@ -9,7 +9,13 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_race._analysis.held_out import Contender, HeldOut, one_or_all, open_held_out
+from optuna_race._analysis.held_out import (
+    Contender,
+    HeldOut,
+    baseline_params,
+    one_or_all,
+    open_held_out,
+)
 from optuna_race._analysis.results import best_trials
 from optuna_race._core.checks import check_confidence, check_optional_count
 from optuna_race._core.runs import Run
@@ -105,7 +111,8 @@ def validate(
         study: Holds the elites.
         objective: Supplies ``suggest``, ``run`` and ``aggregate``.
         instances: The held-out instances.
-        baseline: Parameters as in ``study.best_params``, such as the algorithm's defaults.
+        baseline: Parameters as in ``study.best_params``, such as the algorithm's defaults. By
+            default, those given to :func:`optimize`.
         n_repeats: Seeds for each instance.
         n_elites: Take only the best so many.
         trials: Validate these in place of the elites.
@@ -116,6 +123,7 @@ def validate(
     """
     check_confidence(confidence)
     check_optional_count("n_elites", n_elites)
+    baseline = baseline_params(study, objective, baseline)
     chosen = {stored.candidate_of(trial): trial for trial in (trials or best_trials(study))}
     chosen = dict(list(chosen.items())[:n_elites])
     contenders = [Contender(f"trial {t.number}", t.params, c) for c, t in chosen.items()]

@@ -3,9 +3,10 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from importlib.util import find_spec
+from typing import Any
 
 from optuna import Study
 from tqdm.auto import tqdm
@@ -29,7 +30,7 @@ from optuna_race._frontends.rules import method_of, rule_of, schedule_of
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._study import stored
 from optuna_race._study.coordinates import axis_of
-from optuna_race._study.given import Enqueued, hinted
+from optuna_race._study.given import Enqueued, baseline_of, hinted, stored_baseline
 from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store, stoppable
 from optuna_race._study.problem import Problem, problem_of
@@ -55,6 +56,7 @@ def optimize(
     callbacks: Iterable[Callable[..., None]] = (),
     dashboard: bool = True,
     n_retries: int = 0,
+    baseline: Mapping[str, Any] | None = None,
 ) -> None:
     """Race configurations slot by slot until the budget is spent.
 
@@ -86,6 +88,9 @@ def optimize(
         dashboard: Keep figures of the race in the study, for optuna-dashboard. Without that
             package, or with a study in memory, nothing is kept.
         n_retries: Further tries of a run that raises. Only the last is recorded and counted.
+        baseline: The parameters that you run today, as in ``study.best_params``. They are raced,
+            and win if nothing beats them. The study keeps them, for later calls and for
+            :func:`validate` and :func:`ablation`.
     """
     sampler, problem, signs = _checked_sampler(study), problem_of(objective), signs_of(study)
     aggregates, rule = problem.aggregates(signs), rule_of(study.pruner)
@@ -94,6 +99,7 @@ def optimize(
         raise ValueError("`capping` needs a run-time objective: give the RaceObjective a `cutoff`.")
     check_count("n_retries", n_retries, minimum=0)
     listeners = Callbacks(callbacks)
+    present = None if baseline is None else baseline_of(baseline, problem.space)
 
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
@@ -106,6 +112,8 @@ def optimize(
         reader = StudyReader(study, problem.space)
         state = _read_state(reader, writer, problem, settings.seed)
         writer.update(stored.METHOD, method_of(study, aggregates))
+        if present is not None and present.key != reader.baseline:
+            writer.set(stored.BASELINE, dict(present.key))
         enqueued = Enqueued(writer, state, problem.space, settings.seed)
         hints = [
             Entrant(found) for found in hinted(reader.hints, signs, problem.space, settings.seed)
@@ -136,6 +144,7 @@ def optimize(
             budget=budget,
             cutoff=problem.cutoff,
             capping=capping if isinstance(capping, Capping) else Capping() if capping else None,
+            baseline=present or stored_baseline(reader.baseline, problem.space),
             n_parameters=problem.n_parameters,
             n_workers=workers.size,
             run_ahead=run_ahead,

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._core.draws import Configuration, at_point
+from optuna_race._core.draws import Configuration, Key, at_point
 from optuna_race._core.entrants import Entrant
 from optuna_race._core.log import logger
 from optuna_race._core.seeds import Purpose, generator
@@ -16,6 +17,7 @@ from optuna_race._study import stored
 from optuna_race._study.optuna_internals import contains
 from optuna_race._study.space import Space, fixed, picker
 from optuna_race._study.writer import StudyWriter
+from optuna_race._workers.target import Forbidden
 
 _MAX_HINTS = 5
 
@@ -75,6 +77,25 @@ def baseline_of(params: Mapping[str, Any], space: Space) -> Configuration:
     found = space.attempt(fixed(params, "the baseline"))
     if found is None:
         raise ValueError("`suggest` forbids the baseline. Give one that it allows.")
+    _warn_of_misfits(params, found, "the baseline")
+    return found
+
+
+def stored_baseline(key: Key | None, space: Space) -> Configuration | None:
+    """The baseline of an earlier call, if ``suggest`` still allows it."""
+    if key is None:
+        return None
+    values = dict(key)
+
+    def pick(name: str, distribution: BaseDistribution) -> Any:
+        if name not in values:
+            raise Forbidden(f"it lacks the parameter {name!r}")
+        return distribution.to_external_repr(values[name])
+
+    if (found := space.attempt(pick)) is None:
+        logger.warning(
+            f"The stored baseline is set aside: {space.last_refusal or 'it is forbidden'}."
+        )
     return found
 
 

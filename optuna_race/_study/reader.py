@@ -10,7 +10,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.aggregates import Aggregate, stored_aggregate
-from optuna_race._core.draws import Configuration
+from optuna_race._core.draws import Configuration, Key
 from optuna_race._core.plan import RaceRecord
 from optuna_race._core.runs import Axis, Point, has_cost
 from optuna_race._core.state import Ending, RaceState, TrialRecord
@@ -62,6 +62,12 @@ class StudyReader:
     def aggregates(self) -> list[Aggregate]:
         names = self.method.get("aggregates", ["mean"] * len(self.signs))
         return [stored_aggregate(name) for name in names]
+
+    @property
+    def baseline(self) -> Key | None:
+        """The key of the configuration that the user runs today."""
+        record = self.attrs.get(stored.BASELINE)
+        return None if record is None else tuple(sorted(record.items()))
 
     def locate(self, configuration: Configuration) -> tuple[Point, dict[str, Axis]]:
         params, distributions, _ = configuration

@@ -23,6 +23,7 @@ VERSION = 2
 FORMAT = "optuna_race:format"
 SETUP = "optuna_race:setup"
 METHOD = "optuna_race:method"
+BASELINE = "optuna_race:baseline"
 TAG = "optuna_race:tag:"
 UNTAGGED = "optuna_race:untagged"
 EXCLUDED = "optuna_race:excluded"
