@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna_race
+from optuna_race.mpi._launcher import is_worker_rank
 from optuna_race.scenario._files.options import GROUPS, Option
 from optuna_race.scenario._text import ScenarioWarning, did_you_mean
 
@@ -51,10 +52,14 @@ def _perform(arguments: argparse.Namespace) -> None:
         report(arguments)
         return
     # Only rank 0 goes on, so each message appears once and the other ranks never load Optuna.
-    with optuna_race.mpi.executor() as ranks:
+    if arguments.command == "check" and is_worker_rank():
+        return
+    # A check starts no MPI, so it also works in a shell inside a job.
+    is_run = arguments.command == "run"
+    with optuna_race.mpi.executor() if is_run else contextlib.nullcontext() as ranks:
         from optuna_race.scenario import _commands
 
-        if arguments.command == "run":
+        if is_run:
             _commands.run(arguments, ranks)
         else:
             _commands.check(arguments)

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
-from optuna_race.mpi._launcher import announced_size, launched
+from optuna_race.mpi._launcher import SWITCH, announced_size, launched
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -56,7 +56,7 @@ def world() -> Intracomm | None:
         raise RuntimeError(
             f"The launcher started {size} ranks, but the MPI library ({' '.join(library.split())}) "
             "sees only this one, so the two do not match. Use that library's own mpirun, or give "
-            "srun the --mpi option that it needs."
+            f"srun the --mpi option that it needs. To work alone in this process, set {SWITCH}=0."
         )
     return None
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+# Set to 0 in a process that inherits a launcher's variables but is no rank of its job.
+SWITCH = "OPTUNA_RACE_MPI"
+
 # Open MPI; MPICH, Intel MPI and Slurm's PMI-2; MVAPICH; any srun step. SLURM_NTASKS is left out,
 # since a batch script has it too.
 _SIZE_VARIABLES = (
@@ -13,24 +16,51 @@ _SIZE_VARIABLES = (
     "MV2_COMM_WORLD_SIZE",
     "SLURM_STEP_NUM_TASKS",
 )
-# PMIx and Cray PALS give a rank and no size.
-_RANK_VARIABLES = ("PMIX_RANK", "PALS_RANKID")
+# PMIx, Cray PALS and Hydra's -pmi-port give a rank and no size.
+_BARE_RANK_VARIABLES = ("PMIX_RANK", "PALS_RANKID", "PMI_ID")
+# These alone lead no MPI library to the job, and programs pick a GPU or a scratch folder by them.
+_HARMLESS_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+_RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", *_BARE_RANK_VARIABLES)
 
 
 def announced_size() -> int | None:
     """The number of ranks, or None where no launcher names one."""
-    for name in _SIZE_VARIABLES:
-        if os.environ.get(name, "").isdecimal():
-            return int(os.environ[name])
-    return None
+    return _first_number(_SIZE_VARIABLES)
+
+
+def is_worker_rank() -> bool:
+    """Whether an MPI launcher gave this process a rank other than 0."""
+    return launched() and bool(_first_number(_RANK_VARIABLES))
 
 
 def launched() -> bool:
-    """Whether ``mpirun`` or ``srun`` started this process among several ranks. Starts no MPI."""
+    """Whether ``mpirun`` or ``srun`` started this process among several ranks. Starts no MPI.
+
+    With ``OPTUNA_RACE_MPI=0`` in the environment it is false, and the process works alone.
+    """
+    if os.environ.get(SWITCH) == "0":
+        return False
     if (size := announced_size()) is not None:
         return size > 1
     # Any other launcher is recognised once the script has imported MPI itself.
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
         return bool(mpi.COMM_WORLD.Get_size() > 1)
-    return any(name in os.environ for name in _RANK_VARIABLES)
+    return any(name in os.environ for name in _BARE_RANK_VARIABLES)
+
+
+def environment_outside_job() -> dict[str, str]:
+    """For a program that a rank starts, whose ``MPI_Init`` would else try to join as that rank."""
+    if _first_number(_RANK_VARIABLES) is None:
+        return dict(os.environ)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PMI_", "PMIX_", "OMPI_"))
+        or name.startswith((*_HARMLESS_VARIABLES, "OMPI_ALLOW_RUN_AS_ROOT"))
+    }
+
+
+def _first_number(names: tuple[str, ...]) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)

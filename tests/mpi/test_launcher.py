@@ -14,6 +14,8 @@ from optuna_race import mpi
         ({"SLURM_NTASKS": "64"}, False),
         ({"SLURM_NTASKS": "64", "SLURM_STEP_NUM_TASKS": "64"}, True),
         ({"PMIX_RANK": "0"}, True),
+        ({"PMI_PORT": "localhost:1", "PMI_ID": "0"}, True),
+        ({"SLURM_STEP_NUM_TASKS": "64", "OPTUNA_RACE_MPI": "0"}, False),
     ],
 )
 def test_launchers_are_recognised_by_their_variables(variables, expected, monkeypatch):
@@ -42,6 +44,7 @@ def test_a_launcher_that_the_library_does_not_see_is_refused(job):
     job.start("mpi.run(print, 'study.log')", env={"MV2_COMM_WORLD_SIZE": "4"})
     assert job.finish() == 1
     assert "started 4 ranks" in job.output
+    assert "OPTUNA_RACE_MPI=0" in job.output
     assert not (job.folder / "study.log").exists()
 
 

@@ -18,6 +18,8 @@ from typing import IO, NamedTuple
 
 import psutil
 
+from optuna_race.mpi._launcher import environment_outside_job
+
 MAX_OUTPUT_BYTES = 2**20
 _GRACE_SECONDS = 1.0
 
@@ -73,6 +75,7 @@ def _start(command: Sequence[str], folder: Path, stderr: IO[bytes]) -> subproces
         return subprocess.Popen(
             command,
             cwd=folder,
+            env=environment_outside_job(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
