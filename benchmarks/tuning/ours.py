@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,10 @@ from optuna.trial import FrozenTrial, TrialState
 import optuna_race
 from benchmarks.tuning.space import Config, Scenario
 
+IS_FIRST_RELEASE = "baseline" not in inspect.signature(optuna_race.optimize).parameters
 
-def _objective(scenario: Scenario, **options: Any) -> optuna_race.RaceObjective:
+
+def _objective(scenario: Scenario) -> optuna_race.RaceObjective:
     def suggest(trial: optuna.trial.BaseTrial) -> Config:
         return scenario.suggest(trial)
 
@@ -22,8 +25,7 @@ def _objective(scenario: Scenario, **options: Any) -> optuna_race.RaceObjective:
         )
         return optuna_race.Result(cost, time=cost) if scenario.cutoff else cost
 
-    if scenario.cutoff:
-        options |= {"cutoff": scenario.cutoff, "penalty": scenario.penalty}
+    options = {"cutoff": scenario.cutoff, "penalty": scenario.penalty} if scenario.cutoff else {}
     return optuna_race.RaceObjective(suggest, run, list(range(scenario.n_train)), **options)
 
 
@@ -35,6 +37,12 @@ def _study(variant: str, seed: int) -> optuna.Study:
 def lock_step(variant: str, scenario: Scenario, budget: int, seed: int) -> Config:
     study = _study(variant, seed)
     optuna_race.optimize(study, _objective(scenario), max_runs=budget)
+    return study.best_params
+
+
+def from_baseline(scenario: Scenario, budget: int, seed: int) -> Config:
+    study = _study("guided", seed)
+    optuna_race.optimize(study, _objective(scenario), max_runs=budget, baseline=scenario.baseline)
     return study.best_params
 
 
@@ -58,10 +66,10 @@ def stop_after(max_runs: int) -> Callable[[optuna.Study, FrozenTrial], None]:
     return count
 
 
-def streaming(n_slots: int | None, scenario: Scenario, budget: int, seed: int) -> Config:
+def streaming(scenario: Scenario, budget: int, seed: int) -> Config:
     """Under `study.optimize`. A last trial that overspends is ignored."""
     study = _study("guided", seed)
-    study.optimize(_objective(scenario, n_slots=n_slots), callbacks=[stop_after(budget)])
+    study.optimize(_objective(scenario), callbacks=[stop_after(budget)])
     trials = study.get_trials(deepcopy=False)
     if sum(len(trial.intermediate_values) for trial in trials) > budget:
         trials = trials[:-1]

@@ -28,6 +28,11 @@ class Refused(Exception):
     """The tuner does not start on so small a budget."""
 
 
+def baseline(scenario: Scenario, budget: int, seed: int) -> Config:
+    assert scenario.baseline is not None
+    return scenario.baseline
+
+
 def _slots(scenario: Scenario, n: int, rng: np.random.Generator) -> list[tuple[object, int]]:
     chosen = np.resize(rng.permutation(scenario.n_train), n)
     return [(scenario.train[i], int(rng.integers(2**31))) for i in chosen]
@@ -134,11 +139,11 @@ def _irace(scenario: Scenario, options: str, seed: int) -> Config:
     return _parse(scenario, text)
 
 
-def r_irace(scenario: Scenario, budget: int, seed: int) -> Config:
+def r_irace(test: str, scenario: Scenario, budget: int, seed: int) -> Config:
     """With its defaults; where it refuses the budget, with as many iterations as it accepts."""
     for iterations in (0, 5, 4, 3, 2):
         try:
-            options = f"maxExperiments = {budget}, nbIterations = {iterations}"
+            options = f"maxExperiments = {budget}, nbIterations = {iterations}, testType = {test!r}"
             return _irace(scenario, options, seed)
         except Refused:
             continue

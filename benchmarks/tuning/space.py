@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from numpy.typing import NDArray
 
 Config = dict[str, Any]
 
@@ -57,6 +58,7 @@ class Scenario:
 
     `solve(settings, instance, seed, bound)` gets the configuration as a NumPy record, in which
     a choice is its index and an inactive parameter is -1. With a `cutoff`, the cost is run time.
+    `baseline` is what a user would run without tuning.
     """
 
     parameters: Sequence[Parameter]
@@ -67,6 +69,7 @@ class Scenario:
     test_repeats: int = 3
     cutoff: float | None = None
     penalty: float = 10.0
+    baseline: Config | None = None
 
     @cached_property
     def train(self) -> list[Any]:
@@ -94,6 +97,11 @@ class Scenario:
         )
         return np.array(values, self._dtype)[()]
 
+    def config(self, settings: Any) -> Config:
+        """The inverse of `settings`, where no parameter is inactive."""
+        pairs = zip(self.parameters, settings.item(), strict=True)
+        return {p.name: p.domain[v] if p.kind == "c" else v for p, v in pairs}
+
     def measure(self, settings: Any, instance: Any, seed: int, bound: float | None = None) -> float:
         """The cost of one run, before any penalty for reaching the cutoff."""
         return float(self.solve(settings, instance, seed, float(bound or self.cutoff or np.inf)))
@@ -102,8 +110,17 @@ class Scenario:
         cost = self.measure(settings, instance, seed)
         return self.penalty * self.cutoff if self.cutoff and cost >= self.cutoff else cost
 
-    def held_out_cost(self, config: Config) -> float:
-        """The mean cost on unseen instances, with the same seeds for every configuration."""
+    def instance_costs(self, config: Config, instances: list[Any]) -> NDArray[np.float64]:
+        """The mean cost on each instance, with the same seeds for every configuration."""
         settings = self.settings(config)
-        slots = enumerate(self.test * self.test_repeats)
-        return float(np.mean([self.cost(settings, instance, seed) for seed, instance in slots]))
+        slots = enumerate(instances * self.test_repeats)
+        costs = [self.cost(settings, instance, seed) for seed, instance in slots]
+        return np.reshape(costs, (self.test_repeats, -1)).mean(axis=0)
+
+    def held_out_cost(self, config: Config) -> float:
+        return float(self.instance_costs(config, self.test).mean())
+
+    @cached_property
+    def baseline_costs(self) -> NDArray[np.float64]:
+        assert self.baseline is not None
+        return self.instance_costs(self.baseline, self.test)

@@ -24,7 +24,6 @@ _CLAIMS: list[Claim] = [
     (("guided", 1000), [(peer, 1000) for peer in _PEERS]),
     (("guided", 300), [(peer, 300) for peer in _PEERS]),
     (("streaming", 1000), [("tpe", 1000)]),
-    (("streaming-20", 1000), [("tpe", 1000)]),
     (("irace", 1000), [("r-irace", 1000)]),
 ]
 _CAPPING_CLAIMS: list[Claim] = [

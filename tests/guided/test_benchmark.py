@@ -14,9 +14,9 @@ def test_the_tpe_peer_gets_scipys_p_values(differences):
 def test_tables_give_means_standard_errors_and_gains(tmp_path):
     path = tmp_path / "results.csv"
     for seed, cost in enumerate([1, 7]):
-        results.append(path, "bowl", "guided", 1000, seed, cost)
+        results.append(path, results.Row("bowl", "guided", 1000, seed, cost))
     for seed, cost in enumerate([10, 18]):
-        results.append(path, "bowl", "r-irace", 3000, seed, cost)
+        results.append(path, results.Row("bowl", "r-irace", 3000, seed, cost))
     report = tables.report(results.read(path), ["guided", "r-irace"], [])
     assert "| 4.0 ± 3.0 (2 seeds) |" in report
     assert "| +2.0 |" in report

@@ -6,8 +6,12 @@ from importlib import import_module
 
 from benchmarks.tuning.space import Scenario
 
-DEVELOPMENT = ("annealing", "evolution", "sat", "bowl")
-HELD_OUT = ("knapsack", "colouring", "terraces", "neatgp")
+DEVELOPMENT = (
+    *("annealing", "evolution", "sat", "bowl", "knapsack", "colouring", "terraces", "neatgp"),
+    *("risk", "sizes", "negative", "highs"),
+)
+HELD_OUT = ("pyvrp", "scipy", "quiz", "queries")
+WITH_BASELINE = ("risk", "sizes", "negative", "highs", *HELD_OUT)
 # For capping, the run-time targets also come with ten times their cutoff.
 _LONG = "-long"
 TIMED = ("sat", "sat" + _LONG, "colouring", "colouring" + _LONG)
