@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.tuning.space import Scenario, choice, integer, real
 
-CUTOFF = 120
+CUTOFF = 80
 
 _SWITCHES = {
     "mip_detect_symmetry": "true",
