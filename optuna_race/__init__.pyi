@@ -1,5 +1,6 @@
 from . import mpi as mpi
 from . import scenario as scenario
+from . import sklearn as sklearn
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
 from ._analysis.ablation import ablation as ablation

@@ -25,6 +25,10 @@ class RunFailed(Exception):
     status: Status = "failed"
 
 
+class Abort(Exception):
+    """Raised from another exception, it ends the race with that one."""
+
+
 @dataclass(frozen=True)
 class Result:
     """What ``run`` may return in place of a bare cost.
@@ -125,6 +129,10 @@ class Target:
         start = time.perf_counter()
         try:
             returned = self._run(config, instance, job.seed, **extra)
+        except Abort as abort:
+            return Outcome(
+                None, 0.0, "failed", raised=Raised.of(abort.__cause__ or abort), fatal=True
+            )
         except Exception as error:
             status = error.status if isinstance(error, RunFailed) else "failed"
             return Outcome(None, time.perf_counter() - start, status, raised=Raised.of(error))
