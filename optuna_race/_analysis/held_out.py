@@ -15,8 +15,10 @@ from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.values import priced, values_of
 from optuna_race._study.fingerprint import name_of
 from optuna_race._study.given import stored_baseline
+from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import HasProblem, Problem, instance_list, problem_of
 from optuna_race._study.reader import StudyReader, signs_of
+from optuna_race._study.stored import candidate_of
 from optuna_race._workers.failures import FailureLog
 from optuna_race._workers.pool import Workers, open_workers, perform_all
 from optuna_race._workers.target import Job, RunContext, own_copy
@@ -49,9 +51,23 @@ class HeldOut:
         self._problem = problem
         self._workers = workers
         self._log = FailureLog(self.names)
+        trials = Store(study).trials()
+        self._n_trials = len(trials)
+        self._candidates = {_key(t.params): candidate_of(t) for t in reversed(trials)}
 
     def run(self, contenders: Sequence[Contender]) -> list[list[Run]]:
-        """Each contender's runs, by slot."""
+        """Each contender's runs, by slot. One configuration has one number, and runs once."""
+        numbers = [
+            self._candidates.setdefault(_key(c.params), c.candidate)
+            if c.candidate >= self._n_trials
+            else c.candidate
+            for c in contenders
+        ]
+        distinct = {n: c._replace(candidate=n) for n, c in zip(numbers, contenders, strict=True)}
+        runs = dict(zip(distinct, self._run(list(distinct.values())), strict=True))
+        return [runs[number] for number in numbers]
+
+    def _run(self, contenders: Sequence[Contender]) -> list[list[Run]]:
         problem, n_objectives = self._problem, len(self.signs)
         configs = [
             own_copy(problem.space.config(c.params, c.label, c.candidate)) for c in contenders
@@ -64,7 +80,7 @@ class HeldOut:
             for contender, config in zip(contenders, configs, strict=True)
         )
         runs: dict[tuple[int, int], Run] = {}
-        for job, outcome in perform_all(self._workers, jobs):
+        for job, outcome in perform_all(self._workers, jobs, problem.exclusive):
             candidate = job.context.candidate
             runs[candidate, job.slot] = problem.settle(job, outcome, candidate, 0, n_objectives)
             self._log.note(runs[candidate, job.slot], outcome)
@@ -89,6 +105,10 @@ class HeldOut:
     def values(self, table: Floats) -> Floats:
         """Contenders x objectives, in the study's own direction."""
         return values_of(table, self.signs, self._problem.aggregates(self.signs))
+
+
+def _key(params: Mapping[str, Any]) -> str:
+    return repr(sorted(params.items()))
 
 
 @contextlib.contextmanager

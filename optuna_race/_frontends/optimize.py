@@ -222,6 +222,7 @@ def _budget(
 
 def _join_study(writer: StudyWriter, problem: Problem, sampler: RaceSampler) -> SamplerSettings:
     """Store the setup, or check it against the stored one, whose seed then holds."""
+    problem.check_study(writer.store)
     settings, attrs = sampler._settings, stored.read_attrs(writer.store)
     setup = problem.setup(stored.LOCK_STEP, settings.variant.name, settings.seed)
     if stored.SETUP not in attrs:

@@ -61,6 +61,7 @@ class _Walker:
         self.failures = FailureLog(problem.names)
         self._problem, self._session, self._store = problem, session, session.writer.store
         self._n_slots = problem.supply.race_length
+        problem.check_study(self._store)
         setup = problem.setup(
             stored.STREAMING,
             settings.variant.name if settings else None,

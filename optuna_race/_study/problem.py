@@ -10,6 +10,7 @@ from optuna_race._core.aggregates import Aggregate, for_directions
 from optuna_race._core.runs import Run, has_cost
 from optuna_race._core.slots import Slots, SlotSupply
 from optuna_race._study.fingerprint import fingerprint
+from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import Space
 from optuna_race._workers.target import Job, Outcome, Result, RunContext, Target, outcome_of
 
@@ -64,6 +65,9 @@ class Problem:
             "ordinals": sorted(self.space.ordinals),
             "options": options,
         }
+
+    def check_study(self, store: Store) -> None:
+        """Before the setup is compared, a subclass may refuse a study for reasons of its own."""
 
     def slots(self, seed: int) -> Slots:
         block_size = self.supply.block_size

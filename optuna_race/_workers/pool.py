@@ -5,6 +5,7 @@ import math
 import queue
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass
@@ -75,17 +76,24 @@ def open_workers(
             worker.close(kill=kill)
 
 
-def perform_all(workers: Workers, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
-    """In order of completion."""
-    n_out = 0
-    for job in jobs:
-        if n_out == workers.size:
-            yield workers.collect()
-            n_out -= 1
-        workers.submit(job)
-        n_out += 1
-    for _ in range(n_out):
-        yield workers.collect()
+def perform_all(
+    workers: Workers, jobs: Iterable[Job], exclusive: bool = False
+) -> Iterator[tuple[Job, Outcome]]:
+    """In order of completion. If ``exclusive``, no candidate has two jobs out at once."""
+    queues: dict[int, deque[Job]] = {}
+    for index, job in enumerate(jobs):
+        queues.setdefault(job.context.candidate if exclusive else index, deque()).append(job)
+    ready, n_out = deque(queues.values()), 0
+    while ready or n_out:
+        if ready and n_out < workers.size:
+            workers.submit(ready.popleft().popleft())
+            n_out += 1
+            continue
+        job, outcome = workers.collect()
+        n_out -= 1
+        if exclusive and (rest := queues[job.context.candidate]):
+            ready.append(rest)
+        yield job, outcome
 
 
 class _Inline:
