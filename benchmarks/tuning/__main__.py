@@ -2,7 +2,8 @@
 
 Every tuning is seeded and stored as it ends, so the command can be interrupted and repeated.
 R irace needs `Rscript` on the path, or in the environment variable RSCRIPT. The `release-1` tuners
-run only where `import optuna_race` finds the first release.
+run only where `import optuna_race` finds the first release. `smac` needs minutes for a tuning, and
+runs only when it is named.
 """
 
 from __future__ import annotations
@@ -33,9 +34,10 @@ def _missing(args: argparse.Namespace) -> Iterator[tuple[str, str, int, int]]:
 def main() -> None:
     names = list(dict.fromkeys(scenarios.DEVELOPMENT + scenarios.HELD_OUT + scenarios.TIMED))
     runnable = [name for name in TUNERS if name.startswith("release-1") == ours.IS_FIRST_RELEASE]
+    usual = [name for name in runnable if name != "smac"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=names, default=names)
-    parser.add_argument("--tuners", nargs="+", choices=runnable, default=runnable)
+    parser.add_argument("--tuners", nargs="+", choices=runnable, default=usual)
     parser.add_argument("--budgets", nargs="+", type=int, help="default: each tuner's own")
     parser.add_argument("--seeds", type=int, default=tables.N_SEEDS, help="0 only prints")
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
@@ -45,7 +47,7 @@ def main() -> None:
     pool = Parallel(args.jobs, return_as="generator_unordered", batch_size=1)
     for row in pool(delayed(tuners.run)(*tuning) for tuning in _missing(args)):
         results.append(args.results, row)
-    print(tables.report(results.read(args.results), list(BY_RUNS), list(BY_TIME)))
+    print(tables.report(args.results, list(BY_RUNS), list(BY_TIME)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The tuners to compare with: R irace, TPE with `WilcoxonPruner`, and random search."""
+"""The tuners to compare with: R irace, SMAC3, TPE with `WilcoxonPruner`, and random search."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ class Refused(Exception):
 def baseline(scenario: Scenario, budget: int, seed: int) -> Config:
     assert scenario.baseline is not None
     return scenario.baseline
+
+
+def smac(scenario: Scenario, budget: int, seed: int) -> Config:
+    from benchmarks.tuning import smac3  # The other tuners run without SMAC installed.
+
+    return smac3.tune(scenario, budget, seed)
 
 
 def _slots(scenario: Scenario, n: int, rng: np.random.Generator) -> list[tuple[object, int]]:

@@ -1,97 +1,148 @@
-"""The stored results as Markdown tables."""
+"""The stored results as Markdown tables, with one row for each scenario."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.tuning.results import Results
+from benchmarks.tuning.results import Results, read
 from benchmarks.tuning.scenarios import DEVELOPMENT, HELD_OUT, TIMED
 
+# A tuner and its budget.
 Entry = tuple[str, int]
-Claim = tuple[Entry, list[Entry]]
+# From a scenario's name to its cell.
+Column = Callable[[str], str]
 
 N_SEEDS = 20
-_PEERS = ("r-irace", "tpe", "random")
-# Ours, and the peers whose best it is set against.
-_CLAIMS: list[Claim] = [
-    (("guided", 1000), [("r-irace", 3000)]),
-    (("guided", 300), [("r-irace", 1000)]),
-    (("guided", 1000), [(peer, 1000) for peer in _PEERS]),
-    (("guided", 300), [(peer, 300) for peer in _PEERS]),
-    (("streaming", 1000), [("tpe", 1000)]),
-    (("irace", 1000), [("r-irace", 1000)]),
-]
-_CAPPING_CLAIMS: list[Claim] = [
-    ((f"{variant}-capped", budget), [(f"{variant}-uncapped", factor * budget)])
-    for variant, factor, budget in product(("guided", "irace"), (2, 1), (8, 16))
-]
+_IRACE = ("r-irace", "r-irace-t")
+_PEERS = (*_IRACE, "tpe", "random", "smac")
+_CLEARLY = 2  # standard errors
 
 
-def report(results: Results, by_runs: Sequence[str], by_time: Sequence[str]) -> str:
+def report(path: Path, by_runs: Sequence[str], by_time: Sequence[str]) -> str:
+    costs = read(path)
     # Under a short budget a few winners are a hundred times worse than the rest, and would be all
     # that a plain mean shows.
     logs: Results = defaultdict(dict)
-    for key, costs in results.items():
+    for key, values in costs.items():
         if key[1] in by_time:
-            logs[key] = {seed: math.log10(cost) for seed, cost in costs.items()}
-    return "\n\n".join(
-        [
-            _costs(results, by_runs, DEVELOPMENT, "runs"),
-            _costs(results, by_runs, HELD_OUT, "runs"),
-            _gains(results, _CLAIMS, DEVELOPMENT + HELD_OUT),
-            _costs(logs, by_time, TIMED, "cutoffs"),
-            _gains(logs, _CAPPING_CLAIMS, TIMED),
-        ]
-    )
+            logs[key] = {seed: math.log10(cost) for seed, cost in values.items()}
+    untimed = {
+        "The lead of guided, in standard errors; of several rivals, the least.": _leads(costs),
+        "Safety: the worst seed over the best tuner's median, and counts of seeds.": _safety(path),
+    }
+    for budget in sorted({key[2] for key in costs if key[1] in by_runs}):
+        title = f"Cost after {budget:,} runs." if budget else "Cost without tuning."
+        untimed[title] = _means(costs, by_runs, budget)
+    timed = {"The lead of capping, in standard errors.": _capping_leads(logs)}
+    for budget in sorted({key[2] for key in logs}):
+        timed[f"log10 of the cost after {budget} cutoffs."] = _means(logs, by_time, budget)
+    tables = [_table(*table, DEVELOPMENT + HELD_OUT) for table in untimed.items()]
+    tables += [_table(*table, TIMED) for table in timed.items()]
+    return "\n\n".join(filter(None, tables))
 
 
-def _estimate(results: Results, name: str, entry: Entry) -> tuple[float, float] | None:
-    """The mean and its standard error."""
-    costs = list(results[name, *entry].values())
-    if len(costs) < 2:
-        return None
-    return float(np.mean(costs)), float(np.std(costs, ddof=1)) / math.sqrt(len(costs))
+def _means(costs: Results, tuners: Sequence[str], budget: int) -> dict[str, Column]:
+    return {tuner: partial(_mean, costs, (tuner, budget)) for tuner in tuners}
 
 
-def _costs(results: Results, tuners: Sequence[str], names: Sequence[str], unit: str) -> str:
-    entries = {key[1:] for key in results if key[0] in names and key[1] in tuners}
-    rows = [["tuner", unit, *names]]
-    for entry in sorted(entries, key=lambda entry: (entry[1], tuners.index(entry[0]))):
-        cells = [_shown(results, name, entry) for name in names]
-        rows.append([entry[0], f"{entry[1]:,}", *cells])
-    return _markdown(rows)
+def _leads(costs: Results) -> dict[str, Column]:
+    def lead(own: Entry, rivals: Sequence[str], budget: int) -> Column:
+        return partial(_lead, costs, own, [(rival, budget) for rival in rivals])
+
+    return {
+        "peers, 300": lead(("guided", 300), _PEERS, 300),
+        "peers, 1,000": lead(("guided", 1000), _PEERS, 1000),
+        "500 against R irace's 3,000": lead(("guided", 500), _IRACE, 3000),
+        "release-1, 300": lead(("guided", 300), ["release-1"], 300),
+        "release-1, 1,000": lead(("guided", 1000), ["release-1"], 1000),
+        "streaming against tpe": lead(("streaming", 1000), ["tpe"], 1000),
+        "streaming against release-1": lead(("streaming", 1000), ["release-1-streaming"], 1000),
+        "irace against r-irace": lead(("irace", 1000), ["r-irace"], 1000),
+    }
 
 
-def _shown(results: Results, name: str, entry: Entry) -> str:
-    estimate, n_seeds = _estimate(results, name, entry), len(results[name, *entry])
-    if estimate is None:
+def _capping_leads(logs: Results) -> dict[str, Column]:
+    return {
+        f"{variant}, {budget} against {uncapped}": partial(
+            _lead, logs, (f"{variant}-capped", budget), [(f"{variant}-uncapped", uncapped)]
+        )
+        for variant in ("guided", "irace")
+        for budget, uncapped in ((8, 16), (16, 32), (8, 8), (16, 16))
+    }
+
+
+def _safety(path: Path) -> dict[str, Column]:
+    excess, low, high, truth = (read(path, c) for c in ("over_baseline", "low", "high", "truth"))
+
+    def worse(budget: int, name: str) -> str:
+        return _count([e > _CLEARLY for e in excess[name, "guided-baseline", budget].values()])
+
+    def covered(budget: int, name: str) -> str:
+        key = name, "guided", budget
+        return _count([low[key][s] <= value <= high[key][s] for s, value in truth[key].items()])
+
+    return {
+        "worst seed, 1,000": partial(_worst_seed, read(path), ("guided", 1000)),
+        **{f"clearly worse than the baseline, {n:,}": partial(worse, n) for n in (300, 1000)},
+        **{f"interval covers, {n:,}": partial(covered, n) for n in (300, 500, 1000)},
+    }
+
+
+def _count(outcomes: Sequence[bool]) -> str:
+    return f"{sum(outcomes)} of {len(outcomes)}" if outcomes else ""
+
+
+def _worst_seed(costs: Results, entry: Entry, name: str) -> str:
+    own = costs.get((name, *entry))
+    if not own:
         return ""
+    rivals = [list(c.values()) for (n, _, b), c in costs.items() if (n, b) == (name, entry[1])]
+    worst, best = max(own.values()), min(np.median(c) for c in rivals if c)
+    # A ratio says nothing of costs that can be negative.
+    return f"{worst / best:.2f}" if best > 0 else f"{worst:.3g} against {best:.3g}"
+
+
+def _estimate(costs: Results, name: str, entry: Entry) -> tuple[float, float] | None:
+    """The mean and its standard error."""
+    values = list(costs[name, *entry].values())
+    if len(values) < 2:
+        return None
+    return float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values))
+
+
+def _mean(costs: Results, entry: Entry, name: str) -> str:
+    estimate, values = _estimate(costs, name, entry), list(costs[name, *entry].values())
+    if estimate is None:
+        return f"{values[0]:.4g}" + (" (1 seed)" if entry[1] else "") if values else ""
     mean, error = estimate
     digits = max(0, 1 - math.floor(math.log10(error or 1)))
-    return f"{mean:.{digits}f} ± {error:.{digits}f}" + (
-        f" ({n_seeds} seeds)" if n_seeds != N_SEEDS else ""
-    )
+    seeds = f" ({len(values)} seeds)" if len(values) != N_SEEDS else ""
+    return f"{mean:.{digits}f} ± {error:.{digits}f}{seeds}"
 
 
-def _gains(results: Results, claims: Sequence[Claim], names: Sequence[str]) -> str:
-    """How far ours is ahead, in standard errors of the difference."""
-    rows = [["ours", "against", *names]]
-    for entry, rivals in claims:
-        rival = rivals[0][0] if len(rivals) == 1 else "the best peer"
-        rows.append([f"{entry[0]}, {entry[1]:,}", f"{rival}, {rivals[0][1]:,}"])
-        for name in names:
-            own = _estimate(results, name, entry)
-            best = min(filter(None, (_estimate(results, name, r) for r in rivals)), default=None)
-            gain = (best[0] - own[0]) / math.hypot(best[1], own[1]) if own and best else None
-            rows[-1].append("" if gain is None else f"{gain:+.1f}")
-    return _markdown(rows)
+def _lead(costs: Results, entry: Entry, rivals: Sequence[Entry], name: str) -> str:
+    """Against the rival with the least lead: one with a lower mean may have too wide an error."""
+    own, leads = _estimate(costs, name, entry), []
+    for rival in rivals:
+        if own and (other := _estimate(costs, name, rival)):
+            error = math.hypot(other[1], own[1]) or math.ulp(0)
+            leads.append(((other[0] - own[0]) / error, rival[0]))
+    if not leads:
+        return ""
+    lead, tuner = min(leads)
+    return f"{lead:+.1f}" + (f" {tuner}" if len(rivals) > 1 else "")
 
 
-def _markdown(rows: list[list[str]]) -> str:
-    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+def _table(title: str, columns: Mapping[str, Column], names: Sequence[str]) -> str:
+    """Rows and columns without results are left out."""
+    cells = {head: [column(name) for name in names] for head, column in columns.items()}
+    cells = {head: column for head, column in cells.items() if any(column)}
+    rows = [row for row in zip(names, *cells.values(), strict=True) if any(row[1:])]
+    lines = [["scenario", *cells], ["---"] * (len(cells) + 1), *rows]
+    return f"{title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""

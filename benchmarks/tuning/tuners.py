@@ -34,6 +34,7 @@ BY_RUNS = {
     "r-irace-t": Tuner(partial(peers.r_irace, "t-test"), (300, 1000, 3000)),
     "tpe": Tuner(peers.tpe, (300, 1000)),
     "random": Tuner(peers.random_search, (300, 1000)),
+    "smac": Tuner(peers.smac, (300, 1000)),
     "baseline": Tuner(peers.baseline, (0,), WITH_BASELINE),
 }
 # These budgets are cutoffs of target time.
