@@ -6,7 +6,7 @@ import queue
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -16,15 +16,16 @@ import loky
 from optuna_race._core.checks import check_count, check_optional_positive
 from optuna_race._workers.target import Job, Outcome, Raised, Target
 from optuna_race._workers.task import Missing, Payload, Task
-from optuna_race._workers.worker import LocalWorker, Worker, count_workers, executor_workers
+from optuna_race._workers.worker import ExecutorWorkers, LocalWorker, Worker
 
 _RETRIES = 2
-# How often dead workers are looked for. Some platforms also deliver Ctrl-C only between waits.
+# How often dead and new workers are looked for. Some platforms deliver Ctrl-C only between waits.
 _WAKE_SECONDS = 0.5
 
 
 class Workers(Protocol):
     size: int
+    """It grows during ``collect`` if workers have joined a cluster, and never shrinks."""
 
     def submit(self, job: Job) -> None:
         """At most ``size`` jobs may be out at once."""
@@ -52,6 +53,7 @@ def open_workers(
     check_optional_positive("run_timeout", run_timeout)
     size = loky.cpu_count() if n_jobs == -1 else n_jobs
     workers: list[Worker]
+    joined: Callable[[], list[Worker]] = list
     if executor is not None:
         if not hasattr(executor, "submit"):
             raise TypeError(f"`executor` must be a concurrent.futures executor, not {executor!r}.")
@@ -60,20 +62,19 @@ def open_workers(
                 "`run_timeout` needs local workers, since an executor offers no way to end a run. "
                 "Use `n_jobs`, or let `run` keep its own time limit."
             )
-        size = n_jobs if n_jobs > 1 else count_workers(executor) or loky.cpu_count()
-        workers = executor_workers(executor, size)
+        joined = ExecutorWorkers(executor, n_jobs if n_jobs > 1 else None).new
+        workers = joined()
     elif size == 1 and run_timeout is None:
         yield _Inline(target, instances)
         return
     else:
         workers = [LocalWorker(size) for _ in range(size)]
-    kill = True
+    pool, kill = _Pool(target, instances, workers, joined, run_timeout), True
     try:
-        yield _Pool(target, instances, workers, run_timeout)
+        yield pool
         kill = False
     finally:
-        for worker in workers:
-            worker.close(kill=kill)
+        pool.close(kill=kill)
 
 
 def perform_all(
@@ -129,15 +130,21 @@ class _Attempt:
 
 class _Pool:
     def __init__(
-        self, target: Target, instances: Sequence[Any], workers: list[Worker], limit: float | None
+        self,
+        target: Target,
+        instances: Sequence[Any],
+        workers: list[Worker],
+        joined: Callable[[], list[Worker]],
+        limit: float | None,
     ) -> None:
-        self.size = len(workers)
+        self._joined = joined
         self._limit = limit
         self._session = uuid.uuid4().hex
         self._target = Payload(target, "`run`", "run")
         self._instances = [Payload(x, f"instance {i}", str(i)) for i, x in enumerate(instances)]
-        self._idle = list(workers)
-        self._loaded: dict[Worker, set[int]] = {worker: set() for worker in workers}
+        self._idle: list[Worker] = []
+        self._loaded: dict[Worker, set[int]] = {}
+        self._add(workers)
         self._out: dict[Future[Any], _Attempt] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._awaited: Future[Any] | None = None
@@ -181,6 +188,15 @@ class _Pool:
             if isinstance(future.result(), Outcome)
         ]
 
+    def close(self, *, kill: bool) -> None:
+        for worker in self._loaded:
+            worker.close(kill=kill)
+
+    def _add(self, workers: list[Worker]) -> None:
+        self._idle += workers
+        self._loaded |= {worker: set() for worker in workers}
+        self.size = len(self._loaded)
+
     def _send(self, attempt: _Attempt, asked_for: frozenset[str] = frozenset()) -> None:
         job, worker = attempt.job, attempt.worker
         index = job.context.instance_index
@@ -201,6 +217,7 @@ class _Pool:
                 for future, attempt in self._out.items():
                     if attempt.worker.has_died():
                         return future
+                self._add(self._joined())
                 self._next_check = now + _WAKE_SECONDS
             wait = self._next_check - now
             if self._limit is not None:

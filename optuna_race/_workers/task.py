@@ -6,6 +6,7 @@ lacks something says so and is sent the task again with it.
 
 import pickle
 import threading
+import uuid
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -66,6 +67,11 @@ class Task:
         self._payloads = payloads
         self._asked_for = asked_for
         self._load_only = load_only
+        self._id = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would answer a retry with the failure that it remembers for an equal task."""
+        return self._id
 
     def perform(self) -> Outcome | Missing | None:
         target, instance, job = (payload.content for payload in self._payloads)

@@ -55,7 +55,7 @@ class LocalWorker:
 
     def has_died(self) -> bool:
         # loky empties the list once it has seen the death, and then fails the run's future.
-        return any(map(_has_ended, list(self._executor._processes)))
+        return any(map(has_ended, list(self._executor._processes)))
 
     def recover(self, error: BaseException) -> None:
         if not isinstance(error, BrokenExecutor):
@@ -90,7 +90,7 @@ def _end_with(driver: int) -> None:
     os._exit(1)
 
 
-def _has_ended(pid: int) -> bool:
+def has_ended(pid: int) -> bool:
     try:
         return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
@@ -108,7 +108,7 @@ class _PoolProcesses:
 
     def lost_one(self) -> bool:
         if not self._lost_one and time.monotonic() >= self._next_check:
-            ended = set(filter(_has_ended, list(getattr(self._executor, "_processes", None) or ())))
+            ended = set(filter(has_ended, list(getattr(self._executor, "_processes", None) or ())))
             self._lost_one, self._ended = bool(ended & self._ended), ended
             self._next_check = time.monotonic() + _RETIRING_SECONDS
         return self._lost_one
@@ -144,12 +144,24 @@ class _ExecutorWorker:
             self._future.cancel()
 
 
-def executor_workers(executor: Executor, size: int) -> list[Worker]:
-    processes = _PoolProcesses(executor)
-    return [_ExecutorWorker(executor, processes) for _ in range(size)]
+class ExecutorWorkers:
+    """Makes a worker for each place in the user's executor, as the places appear."""
+
+    def __init__(self, executor: Executor, size: int | None) -> None:
+        self._executor = executor
+        self._size = size
+        self._processes = _PoolProcesses(executor)
+        self._n_made = 0
+
+    def new(self) -> list[Worker]:
+        """None leaves: when a cluster shrinks, runs wait in its queue, which asks it to grow."""
+        size = self._size or _count_workers(self._executor) or self._n_made or loky.cpu_count()
+        n_new = max(0, size - self._n_made)
+        self._n_made += n_new
+        return [_ExecutorWorker(self._executor, self._processes) for _ in range(n_new)]
 
 
-def count_workers(executor: Any) -> int | None:
+def _count_workers(executor: Any) -> int | None:
     """The standard library's, loky's, mpi4py's and Dask's executors each tell in their own way."""
     for name in ("num_workers", "_max_workers"):
         if isinstance(count := getattr(executor, name, None), int) and count > 0:

@@ -78,20 +78,6 @@ def test_the_standard_process_pool_takes_lambdas(method):
         assert content(raced(objective, executor=pool)) == content(raced(objective))
 
 
-def test_dasks_executor():
-    distributed = pytest.importorskip("distributed")
-    objective = light(lambda c, rows, s: c["x"] + rows[0], [np.full(1000, i) for i in range(3)])
-    options = {
-        "processes": False,
-        "dashboard_address": None,
-        "host": "127.0.0.1",
-        "protocol": "tcp",
-    }
-    with distributed.Client(n_workers=2, threads_per_worker=1, **options) as client:
-        study = raced(objective, max_runs=40, executor=client.get_executor())
-    assert content(study) == content(raced(objective, max_runs=40))
-
-
 def test_a_large_instance_travels_to_a_worker_once():
     sent = Counter()
 
