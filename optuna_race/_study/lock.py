@@ -1,22 +1,36 @@
 """One driver for a study at a time, by a lock that the operating system frees on any death."""
 
 import contextlib
+import errno
 import hashlib
+import os
+import struct
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
-import fasteners
 from optuna import Study
 
 from optuna_race._core.log import logger
 from optuna_race._study.optuna_internals import Store
 
-# POSIX locks belong to a process. Forked workers thus cannot keep one alive, but threads must be
-# told apart here.
+# Keeps the threads of this process apart, also where there is no file to lock.
 _driven: set[tuple[object, str]] = set()
 _driven_lock = threading.Lock()
+_lock_files: set[IO[bytes]] = set()
+
+
+def _close_lock_files() -> None:
+    """A forked worker shares its parent's locks, and would keep them after the parent's death."""
+    while _lock_files:
+        _lock_files.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_lock_files)
 
 
 @contextlib.contextmanager
@@ -36,20 +50,53 @@ def sole_driver(study: Study) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if path is not None and not _acquire(path, stack):
                 raise busy
+            if path is None and not store.in_memory():
+                logger.warning(
+                    "This kind of storage cannot be locked. Start no second `optuna_race.optimize` "
+                    "on this study while this one runs."
+                )
             yield
     finally:
         _driven.discard(key)
 
 
 def _acquire(path: Path, stack: contextlib.ExitStack) -> bool:
-    lock = fasteners.InterProcessLock(path)
     try:
-        if not lock.acquire(blocking=False):
-            return False
-        stack.callback(lock.release)
-    except (OSError, threading.ThreadError) as error:
+        file = stack.enter_context(path.open("ab", buffering=0))
+        _lock_files.add(file)
+        stack.callback(_lock_files.discard, file)
+        return _try_lock(file.fileno())
+    except OSError as error:
         # Some cluster file systems are mounted without locks.
         logger.warning(f"Cannot lock {path}, so a second driver would go unnoticed: {error}")
+        return True
+
+
+def _try_lock(descriptor: int) -> bool:
+    """The lock belongs to the open file.
+
+    A plain POSIX lock belongs to the process, which loses it on closing any descriptor of the
+    file, as a callback that copies the folder does.
+    """
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        elif sys.platform == "linux":
+            import fcntl
+
+            # Unlike `flock`, this also keeps out POSIX locks, which release 0.1 takes.
+            whole_file = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EAGAIN):
+            raise
+        return False
     return True
 
 

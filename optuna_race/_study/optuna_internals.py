@@ -14,9 +14,9 @@ from optuna.distributions import (
     IntDistribution,
     check_distribution_compatibility,
 )
-from optuna.storages import InMemoryStorage, JournalStorage, RDBStorage
+from optuna.storages import GrpcStorageProxy, InMemoryStorage, JournalStorage, RDBStorage
 from optuna.storages._cached_storage import _CachedStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalRedisBackend
 from optuna.trial import FixedTrial, FrozenTrial, TrialState
 
 from optuna_race._study.journal import LineJournal
@@ -176,6 +176,10 @@ class Store:
             return Path(url.database) if url.database not in (None, "", ":memory:") else None
         if isinstance(backend, JournalFileBackend):
             return Path(backend._file_path)
+        if isinstance(backend, JournalRedisBackend):
+            return f"{backend._url} {backend._prefix}"
+        if isinstance(backend, GrpcStorageProxy):
+            return f"grpc://{backend._host}:{backend._port}"
         return backend.path if isinstance(backend, LineJournal) else None
 
     def identity(self) -> int:
