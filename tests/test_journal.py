@@ -11,6 +11,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -227,6 +228,23 @@ def test_a_write_waits_for_optunas_lock(path, lock_class, monkeypatch):
     lock.release()
     writer.join()
     assert (written_early, path.read_bytes()) == (b"", b'{"op_code":2}\n')
+
+
+@pytest.mark.parametrize("lock_class", [JournalFileSymlinkLock, JournalFileOpenLock])
+def test_a_lock_is_left_to_optunas_slow_writer_as_long_as_optuna_leaves_it(
+    path, lock_class, monkeypatch
+):
+    journal, lock, now = JournalFile(path), lock_class(str(path)), [0]
+
+    def sleep(seconds):
+        now[0] += 1
+        if now[0] == lock.grace_period:
+            lock.release()
+
+    monkeypatch.setattr(_journal, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=sleep))
+    lock.acquire()
+    journal.append_logs([{"op_code": 2}])
+    assert now[0] == lock.grace_period
 
 
 def test_optunas_abandoned_lock_is_broken(path, monkeypatch):

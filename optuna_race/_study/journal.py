@@ -26,8 +26,8 @@ from optuna.storages.journal import BaseJournalBackend
 _logger = optuna.logging.get_logger("optuna.race")
 
 BLOCK_BYTES = 1 << 22
-# A lock covers one append, so one that stands this long has lost its owner.
-STALE_LOCK_SECONDS = 3.0
+# As long as Optuna allows: its writers keep the lock while they wait for the disk, or for NFS.
+STALE_LOCK_SECONDS = 30.0
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _RECORD_START = b'{"op_code"'
@@ -41,9 +41,9 @@ def open_journal(path: str | os.PathLike[str]) -> JournalStorage:
 
     The file is a standard Optuna journal, which the dashboard and Optuna's own
     ``JournalFileBackend`` may read and write at the same time. Unlike that backend, this one mends
-    a record torn by a kill, and breaks a dead writer's lock within three seconds. Each record is
-    handed to the operating system at once, without waiting for the disk. After Ctrl-C or a failed
-    write, the same storage remains usable.
+    a record torn by a kill, and does not wait for a lock that it left on this machine. Each record
+    is handed to the operating system at once, without waiting for the disk. After Ctrl-C or a
+    failed write, the same storage remains usable.
 
     Example:
         >>> storage = open_journal("tuning.log")
@@ -81,12 +81,15 @@ class RecoveringStorage(JournalStorage):
     def _sync_with_backend(self) -> None:
         self._begin()
         try:
-            super()._sync_with_backend()
+            self._replay()
         except (DuplicatedStudyError, UpdateFinishedTrialError):
             # Everyday refusals, which change nothing and should not cost a whole replay.
             self._unfinished = False
             raise
         self._unfinished = False
+
+    def _replay(self) -> None:
+        super()._sync_with_backend()
 
     def _begin(self) -> None:
         if self._unfinished:
@@ -327,12 +330,12 @@ def _identity(lock: str) -> tuple[int, int]:
 
 def _owner_is_dead(lock: str) -> bool:
     """Known only for this module's locks, on the host that took them."""
-    import psutil
+    from optuna_race._workers.worker import has_ended
 
     if os.path.islink(lock):
         return False
     try:
         host, pid = Path(lock).read_text().split()
-        return host == socket.gethostname() and not psutil.pid_exists(int(pid))
+        return host == socket.gethostname() and has_ended(int(pid))
     except (OSError, ValueError):
         return False

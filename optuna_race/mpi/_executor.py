@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn, cast
 
+from optuna_race._workers.threads import one_thread
 from optuna_race.mpi import _job
 
 if TYPE_CHECKING:
@@ -44,7 +45,9 @@ def executor() -> Iterator[Executor | None]:
     )
     if comm.Get_rank() != 0:
         _work(comm)
-    pool = cast(Executor, MPICommExecutor(comm, backoff=_job.LONGEST_PAUSE_SECONDS).__enter__())
+    # Without pkl5, Open MPI cannot send more than 2 GiB at once.
+    lender = MPICommExecutor(comm, backoff=_job.LONGEST_PAUSE_SECONDS, use_pkl5=True)
+    pool = cast(Executor, lender.__enter__())
     try:
         yield pool
         pool.shutdown()
@@ -57,7 +60,7 @@ def _work(comm: Intracomm) -> NoReturn:
     from mpi4py.futures import MPICommExecutor
 
     try:
-        with _job.one_thread():
+        with one_thread():
             # Not a with statement, whose exit would swallow errors on a worker.
             MPICommExecutor(comm).__enter__()
     except BaseException as error:

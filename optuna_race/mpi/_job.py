@@ -12,11 +12,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
 from optuna_race.mpi._launcher import SWITCH, announced_size, launched
 
 if TYPE_CHECKING:
@@ -152,21 +151,3 @@ def _end_job_after_uncaught_error() -> None:
         if stat.S_ISSOCK(os.fstat(channel).st_mode):
             _drain_output()
             os.write(channel, f"cmd=abort exitcode={exit_status(error)}\n".encode())
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep BLAS and OpenMP to one thread a rank, unless the user has chosen a number."""
-    if user_chose_threads():
-        yield
-        return
-    from threadpoolctl import threadpool_limits
-
-    # The variables reach child processes, and libraries that are not loaded yet.
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        for name in THREAD_VARIABLES:
-            os.environ.pop(name, None)

@@ -11,11 +11,10 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from optuna.distributions import json_to_distribution
-from optuna.storages import JournalStorage
 from optuna.storages.journal._storage import JournalOperation
 from optuna.trial import FrozenTrial
 
-from optuna_race._study.journal import Record
+from optuna_race._study.journal import Record, RecoveringStorage
 
 # Ends the worker id of a record whose author waits for no answer.
 POSTED = "-posted"
@@ -25,8 +24,8 @@ _REPORT = int(JournalOperation.SET_TRIAL_INTERMEDIATE_VALUE)
 _distribution = lru_cache(maxsize=1024)(json_to_distribution)
 
 
-class QuickReplayStorage(JournalStorage):
-    def _sync_with_backend(self) -> None:
+class QuickReplayStorage(RecoveringStorage):
+    def _replay(self) -> None:
         logs = self._backend.read_logs(self._replay_result.log_number_read)
         self._replay_result.apply_logs(self._apply_posted(logs))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optuna_race._workers.threads import one_thread
 from optuna_race.mpi import _job
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def _work(
     connection = Connection(comm)
     stop = None
     try:
-        with _job.one_thread():
+        with one_thread():
             main(RankStorage(connection, path))
     except (KeyboardInterrupt, SystemExit) as error:
         if isinstance(error, SystemExit) and _job.exit_status(error) != 0:

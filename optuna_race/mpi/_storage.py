@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -159,32 +158,29 @@ class RankStorage(QuickReplayStorage):
     ) -> None:
         # A distribution that the study has not accepted before may clash with another rank's.
         study_id = self._study_of_own_trial.get(trial_id)
-        with _posted(
-            study_id is not None and self._accepted.get((study_id, param_name)) == distribution
-        ):
-            super().set_trial_param(trial_id, param_name, param_value_internal, distribution)
+        known = study_id is not None and self._accepted.get((study_id, param_name)) == distribution
+        write = super().set_trial_param
+        _write(known, write, trial_id, param_name, param_value_internal, distribution)
         if study_id is not None:
             self._accepted[study_id, param_name] = distribution
 
     def set_trial_intermediate_value(
         self, trial_id: int, step: int, intermediate_value: float
     ) -> None:
-        with _posted(trial_id in self._study_of_own_trial):
-            super().set_trial_intermediate_value(trial_id, step, intermediate_value)
+        own = trial_id in self._study_of_own_trial
+        _write(own, super().set_trial_intermediate_value, trial_id, step, intermediate_value)
 
     def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
-        with _posted(trial_id in self._study_of_own_trial):
-            super().set_trial_user_attr(trial_id, key, value)
+        own = trial_id in self._study_of_own_trial
+        _write(own, super().set_trial_user_attr, trial_id, key, value)
 
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        with _posted(trial_id in self._study_of_own_trial):
-            super().set_trial_system_attr(trial_id, key, value)
+        own = trial_id in self._study_of_own_trial
+        _write(own, super().set_trial_system_attr, trial_id, key, value)
 
 
-@contextmanager
-def _posted(wanted: bool) -> Iterator[None]:
-    token = _posting.set(wanted)
-    try:
-        yield
-    finally:
-        _posting.reset(token)
+def _write(posted: bool, write: Callable[..., None], *arguments: object) -> None:
+    # In a context of its own, since an interrupt could skip the resetting of a shared one.
+    context = copy_context()
+    context.run(_posting.set, posted)
+    context.run(write, *arguments)

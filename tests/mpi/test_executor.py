@@ -47,6 +47,46 @@ def test_an_error_in_the_block_can_be_handled_and_a_chosen_thread_count_is_kept(
     assert job.start(script, 2, {"OMP_NUM_THREADS": "2"}).succeed().told("handled") == "2"
 
 
+@pytest.mark.parametrize("first", ["before", "inside"])
+def test_numba_compiles_on_one_thread_and_afterwards(job, first):
+    script = f"""
+        import subprocess
+        from optuna_race._workers.threads import one_thread
+
+        os.sched_getaffinity = lambda pid: range(4)
+
+        def compile_and_count():
+            import numba
+
+            numba.njit(lambda: 0)()
+            return numba.get_num_threads()
+
+        if {first == "before"}:
+            compile_and_count()
+        seen = []
+        for _ in range(2):
+            with one_thread():
+                inherited = subprocess.getoutput("echo $NUMBA_NUM_THREADS $OMP_NUM_THREADS")
+                seen.append([compile_and_count(), inherited])
+        tell("seen", [*seen, compile_and_count()])
+    """
+    afterwards = 4 if first == "before" else 1
+    assert job.start(script).succeed().told("seen") == [[1, "1 1"], [1, "1 1"], afterwards]
+
+
+def test_a_task_may_be_larger_than_2_gib(job):
+    script = """
+        from mpi4py import MPI
+
+        with mpi.executor() as pool:
+            limited = MPI.Get_version() < (4, 0)
+            tell("size", pool.submit(len, bytes(2**31)).result() if limited else None)
+    """
+    if (size := job.start(script, 2).succeed().told("size")) is None:
+        pytest.skip("only MPI libraries before version 4 of the standard have this limit")
+    assert size == 2**31
+
+
 STUCK = """
     def stuck():
         tell("running", os.getpid())

@@ -15,6 +15,7 @@ from pathlib import Path
 import optuna
 
 from optuna_race import open_journal, optimize, runs
+from optuna_race._study import journal
 from tests.racing.targets import mixed, new_study, run_mixed
 
 
@@ -40,6 +41,7 @@ def child(folder, kind, variant, max_runs, started):
 
 def main(folder, kind, variant, max_runs):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    journal.STALE_LOCK_SECONDS = 0.1
     # Loads what the children need, so that they start at once.
     optimize(new_study(variant, storage="sqlite:///:memory:"), mixed(), max_runs=3)
     rng, kills = random.Random(0), 0
@@ -65,8 +67,8 @@ def main(folder, kind, variant, max_runs):
             return
         kills += 1
         if kind == "journal" and kills % 3 == 0:
-            with Path(folder, "study").open("ab") as journal:
-                journal.write(b'{"op_code":9,"worker_id":"torn')
+            with Path(folder, "study").open("ab") as file:
+                file.write(b'{"op_code":9,"worker_id":"torn')
         if kind == "journal" and kills == 3:
             # The lock of a dead Optuna writer, in place of any that the kill left.
             Path(folder, "study.lock").unlink(missing_ok=True)
