@@ -6,7 +6,7 @@ in which runs finish, unless the user allows that with ``run_ahead``.
 """
 
 import enum
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from optuna_race._core.capping import Capping, TimeBudget
 from optuna_race._core.departures import Departures
 from optuna_race._core.dispatch import Dispatcher, Request
 from optuna_race._core.draws import Configuration, Key, SearchSpace
+from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.entrants import Draft, Drafter, Entrant
 from optuna_race._core.open_race import OpenRace, Services
 from optuna_race._core.outage import Outage
@@ -55,6 +56,7 @@ class Task(NamedTuple):
     cutoff: float | None = None
     capping: Capping | None = None
     baseline: Configuration | None = None
+    earlier: Sequence[EarlierStudy] = ()
     n_parameters: int | None = None
     n_workers: int = 1
     run_ahead: bool = False
@@ -92,6 +94,7 @@ class Tuner:
         self.finished = False
         """Whether the elites have their final values; if not, the same call goes on."""
         self.evidence = Evidence(state.table.signs, task.aggregates)
+        self.evidence.earlier = task.earlier
         self._state, self._task, self._hooks = state, task, hooks
         self._dispatcher = Dispatcher(
             state.table, task.slots, task.budget, task.cutoff, task.exclusive

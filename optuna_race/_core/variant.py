@@ -8,6 +8,7 @@ import numpy as np
 
 from optuna_race._core.aggregates import Aggregate, aggregate_of
 from optuna_race._core.draws import Chooser, Draw, Key, uniform_draws
+from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs import Point, RunTable
 from optuna_race._core.statistics.ranks import Floats, Mask
@@ -18,6 +19,7 @@ class Evidence(RunTable):
 
     def __init__(self, signs: Sequence[float] = (1.0,), aggregates: Sequence[Aggregate] = ()):
         super().__init__(signs)
+        self.earlier: Sequence[EarlierStudy] = ()
         self.aggregates = aggregates or [aggregate_of("mean")] * len(signs)
         self.baseline: int | None = None
 
@@ -88,6 +90,8 @@ class TrialRules:
 class Variant(abc.ABC):
     name: str
     first_test: int
+    learns_from_earlier = False
+    """Whether it makes use of ``Evidence.earlier``."""
 
     @abc.abstractmethod
     def plan(

@@ -35,6 +35,7 @@ from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store, stoppable
 from optuna_race._study.problem import Problem, problem_of
 from optuna_race._study.reader import StudyReader, signs_of
+from optuna_race._study.warm_start import WarmStart, checked_studies
 from optuna_race._study.writer import StudyWriter
 from optuna_race._workers.pool import open_workers
 
@@ -57,6 +58,7 @@ def optimize(
     dashboard: bool = True,
     n_retries: int = 0,
     baseline: Mapping[str, Any] | None = None,
+    warm_start: Study | Iterable[Study] | None = None,
 ) -> None:
     """Race configurations slot by slot until the budget is spent.
 
@@ -91,6 +93,9 @@ def optimize(
         baseline: The parameters that you run today, as in ``study.best_params``. They are raced,
             and win if nothing beats them. The study keeps them, for later calls and for
             :func:`validate` and :func:`ablation`.
+        warm_start: Earlier studies, of any sampler, space and instances. Their best configurations
+            are raced first, and their runs inform the model as far as they agree with the new
+            ones. The study keeps what it takes, so later calls do not need them.
     """
     sampler, problem, signs = _checked_sampler(study), problem_of(objective), signs_of(study)
     aggregates, rule = problem.aggregates(signs), rule_of(study.pruner)
@@ -100,6 +105,7 @@ def optimize(
     check_count("n_retries", n_retries, minimum=0)
     listeners = Callbacks(callbacks)
     present = None if baseline is None else baseline_of(baseline, problem.space)
+    earlier_studies = checked_studies(warm_start, study)
 
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
@@ -115,9 +121,11 @@ def optimize(
         if present is not None and present.key != reader.baseline:
             writer.set(stored.BASELINE, dict(present.key))
         enqueued = Enqueued(writer, state, problem.space, settings.seed)
-        hints = [
-            Entrant(found) for found in hinted(reader.hints, signs, problem.space, settings.seed)
-        ]
+        present = present or stored_baseline(reader.baseline, problem.space)
+        warm = WarmStart(writer, problem.space, settings, present)
+        warm.take_over(earlier_studies)
+        foreign = hinted(reader.hints, signs, problem.space, settings.seed) + warm.best()
+        hints = [Entrant(found) for found in foreign]
         on_run = enter(_progress(show_progress_bar, state.table.n_runs, max_runs))
         listeners.after_race.append(enter(_dashboard_feed(study, dashboard)))
         driver = Driver(state, problem, workers, n_retries, on_run)
@@ -144,7 +152,8 @@ def optimize(
             budget=budget,
             cutoff=problem.cutoff,
             capping=capping if isinstance(capping, Capping) else Capping() if capping else None,
-            baseline=present or stored_baseline(reader.baseline, problem.space),
+            baseline=present,
+            earlier=warm.earlier(),
             n_parameters=problem.n_parameters,
             n_workers=workers.size,
             run_ahead=run_ahead,

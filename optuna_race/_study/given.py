@@ -19,7 +19,7 @@ from optuna_race._study.space import Space, fixed, picker
 from optuna_race._study.writer import StudyWriter
 from optuna_race._workers.target import Forbidden
 
-_MAX_HINTS = 5
+MAX_HINTS = 5
 
 
 class Enqueued:
@@ -105,7 +105,7 @@ def hinted(
     """The best of the trials that came from elsewhere, as far as they fit this space."""
     if not trials:
         return []
-    best = best_first(np.array([trial.values for trial in trials]) * signs)[:_MAX_HINTS]
+    best = best_first(np.array([trial.values for trial in trials]) * signs)[:MAX_HINTS]
     found = (
         space.nearest(trials[i].params, generator(seed, Purpose.TRIAL_DRAWS, trials[i].number))
         for i in best

@@ -13,6 +13,7 @@ from optuna_race._core.draws import Chooser, Configuration, Draw, Key, at_point
 from optuna_race._core.runs import Axis, Point
 from optuna_race._study.coordinates import axis_of, locate, n_levels, value_at, value_at_level
 from optuna_race._study.optuna_internals import Picker, ScratchTrial, contains
+from optuna_race._study.stored import WARM_START_ADVICE
 from optuna_race._workers.target import Forbidden
 
 _MAX_ENUMERATED = 2048
@@ -112,14 +113,19 @@ class Space:
             return None
         return old._replace(distributions={name: found.distributions[name] for name in old.params})
 
-    def nearest(self, params: Mapping[str, Any], rng: np.random.Generator) -> Configuration | None:
-        """Parameters from another study, with uniform draws for those that do not fit here."""
+    def nearest(
+        self,
+        params: Mapping[str, Any],
+        rng: np.random.Generator,
+        instead: Callable[[str, BaseDistribution], list[Any]] = lambda name, distribution: [],
+    ) -> Configuration | None:
+        """Parameters from another study. A misfit is the first of ``instead``, or else is drawn."""
         uniform = picker(at_point({}, rng), self.ordinals)
 
         def pick(name: str, distribution: BaseDistribution) -> Any:
             if name in params and contains(distribution, params[name]):
                 return distribution.to_external_repr(distribution.to_internal_repr(params[name]))
-            return uniform(name, distribution)
+            return (instead(name, distribution) or [uniform(name, distribution)])[0]
 
         return self.attempt(pick)
 
@@ -242,5 +248,6 @@ def check_kind(name: str, old: BaseDistribution, new: BaseDistribution) -> None:
     except ValueError as error:
         raise ValueError(
             f"The parameter {name!r} must keep its kind, scale and choices throughout a "
-            f"study; give the new version another name. {error}"
+            f"study; give the new version another name, or start a new study. {WARM_START_ADVICE} "
+            f"{error}"
         ) from None

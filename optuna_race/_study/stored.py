@@ -7,14 +7,16 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.plan import RacePlan, RaceRecord
-from optuna_race._core.runs import Run
+from optuna_race._core.runs import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
 from optuna_race._core.variant import Role
+from optuna_race._study.coordinates import axis_of
 from optuna_race._study.interrupts import deferred_interrupts
 from optuna_race._study.optuna_internals import Store
 
@@ -24,6 +26,7 @@ FORMAT = "optuna_race:format"
 SETUP = "optuna_race:setup"
 METHOD = "optuna_race:method"
 BASELINE = "optuna_race:baseline"
+WARM_START = "optuna_race:warm_start:{}"
 TAG = "optuna_race:tag:"
 UNTAGGED = "optuna_race:untagged"
 EXCLUDED = "optuna_race:excluded"
@@ -39,6 +42,10 @@ RUN = "optuna_race:run:"
 
 LOCK_STEP = "optuna_race.optimize"
 STREAMING = "study.optimize"
+WARM_START_ADVICE = (
+    "A new study keeps what this one has learnt if you pass this one as `warm_start` to "
+    "`optuna_race.optimize`."
+)
 
 _PARTS = "optuna_race:parts"
 # Escaped once more, a part still fits into MySQL's 65,535 bytes.
@@ -124,7 +131,7 @@ def check_setup(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     if difference is not None:
         raise ValueError(
             f"This study cannot go on: {difference}. Go back to what it began with, or start a "
-            "new study."
+            f"new study. {WARM_START_ADVICE}"
         )
 
 
@@ -250,3 +257,55 @@ def runs_of(trial: FrozenTrial) -> list[Run]:
                 )
             )
     return sorted(found, key=lambda run: run.slot)
+
+
+class Extract(NamedTuple):
+    """What a warm start keeps of an earlier study."""
+
+    identity: str
+    name: str
+    distributions: dict[str, BaseDistribution]
+    ordinals: list[str]
+    aggregates: list[str]
+    best: list[dict[str, Any]]
+    table: RunTable
+    """Its candidates are numbered from 0, the best first."""
+
+
+def extract_record(extract: Extract) -> dict[str, Any]:
+    table, names = extract.table, sorted(extract.table.axes)
+    return {
+        "identity": extract.identity,
+        "name": extract.name,
+        "distributions": {n: distribution_to_json(d) for n, d in extract.distributions.items()},
+        "ordinals": extract.ordinals,
+        "aggregates": extract.aggregates,
+        "signs": table.signs,
+        "best": extract.best,
+        "columns": names,
+        "points": [
+            [round(point[name], 6) if name in point else None for name in names]
+            for point in table.points.values()
+        ],
+        "runs": [
+            [run.candidate, run.slot, run.instance, run.status, *to_json_numbers(run.cost)]
+            for run in table
+        ],
+    }
+
+
+def extracts_of(attrs: Mapping[str, Any]) -> list[Extract]:
+    found: list[Extract] = []
+    while (record := attrs.get(WARM_START.format(len(found)))) is not None:
+        distributions = {n: json_to_distribution(d) for n, d in record["distributions"].items()}
+        axes = {n: axis_of(n, distributions[n], record["ordinals"]) for n in record["columns"]}
+        table = RunTable(record["signs"])
+        for candidate, row in enumerate(record["points"]):
+            point = {name: x for name, x in zip(axes, row, strict=True) if x is not None}
+            table.add_candidate(candidate, point, axes)
+        for candidate, slot, instance, status, *costs in record["runs"]:
+            cost = float(costs[0]) if len(costs) == 1 else tuple(map(float, costs))
+            table.add(Run(-1, candidate, instance, 0, cost, 0.0, status, slot, 1, {}, None, None))
+        same = {n: record[n] for n in ("identity", "name", "ordinals", "aggregates", "best")}
+        found.append(Extract(distributions=distributions, table=table, **same))
+    return found
