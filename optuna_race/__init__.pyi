@@ -4,6 +4,8 @@ from . import sklearn as sklearn
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
 from ._analysis.ablation import ablation as ablation
+from ._analysis.estimates import Estimate as Estimate
+from ._analysis.estimates import estimates as estimates
 from ._analysis.export import export_csv as export_csv
 from ._analysis.export import runs_dataframe as runs_dataframe
 from ._analysis.results import RaceSummary as RaceSummary

@@ -10,6 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_race._core.runs import Run
 from optuna_race._core.state import RaceState, TrialRecord
 from optuna_race._core.statistics.ranks import best_first, mean_ranks, pareto_front
+from optuna_race._core.stream import Stream
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
 
@@ -42,9 +43,14 @@ def elites(study: Study) -> list[FrozenTrial]:
     failed runs.
     """
     reader = StudyReader(study)
-    if reader.lock_step:
-        return copy.deepcopy(_lock_step_elites(reader, reader.race_state()))
-    return copy.deepcopy(_streaming_elites(reader))
+    source = reader.race_state() if reader.lock_step else reader.stream()
+    return copy.deepcopy(elites_of(reader, source))
+
+
+def elites_of(reader: StudyReader, source: RaceState | Stream) -> list[FrozenTrial]:
+    if isinstance(source, RaceState):
+        return _lock_step_elites(reader, source)
+    return _streaming_elites(reader, source)
 
 
 def best_trials(study: Study) -> list[FrozenTrial]:
@@ -66,7 +72,7 @@ def read_all(study: Study) -> tuple[list[FrozenTrial], list[RaceSummary], list[R
     reader = StudyReader(study)
     if not reader.lock_step:
         # Another process may be racing on, so each is read before those that it refers to.
-        return _streaming_elites(reader), races(study), runs(study)
+        return _streaming_elites(reader, reader.stream()), races(study), runs(study)
     state = reader.race_state()
     return _lock_step_elites(reader, state), _lock_step_races(state), list(state.table)
 
@@ -111,8 +117,7 @@ def _standings(state: RaceState) -> list[int]:
     return [found[i] for i in best_first(mean_ranks(table.array(table.shared_slots(found), found)))]
 
 
-def _streaming_elites(reader: StudyReader) -> list[FrozenTrial]:
-    stream = reader.stream()
+def _streaming_elites(reader: StudyReader, stream: Stream) -> list[FrozenTrial]:
     if len(reader.signs) == 1:
         best = [
             stream.completed[c]
