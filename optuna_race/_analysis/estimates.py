@@ -44,10 +44,10 @@ def estimates(study: Study) -> list[Estimate]:
     compare, and the winner's is too good because it was picked for it. Estimates come from a model
     of all runs, and allow for both. A deterministic candidate that ran every instance is exact.
 
-    No candidate is valued above the winner unless its whole interval is. With ``aggregate="rank"``
-    the value is the mean rank among all candidates. A function of your own is not stored with the
-    study, so the mean is estimated in its place, with a warning. Candidates without a run are left
-    out, as are those that the search space has lost.
+    A candidate is valued above the winner only if it has as many runs and its whole interval is
+    better. With ``aggregate="rank"`` the value is the mean rank among all candidates. A function
+    of your own is not stored with the study, so the mean is estimated in its place, with a warning.
+    Candidates without a run are left out, as are those that the search space has lost.
     """
     estimator = Estimator(StudyRecord(study))
     warn_if_custom(estimator.record)
@@ -118,9 +118,11 @@ class Estimator:
             high[:, 0] += share * (worst - high[:, 0])
         if self.elites and values.shape[1] == 1:
             winner = self.row_of[self.elites[0]]
-            doubtful = (values[:, 0] <= values[winner, 0]) & (high[:, 0] > values[winner, 0])
+            proven = (high[:, 0] <= values[winner, 0]) & (n_runs >= n_runs[winner])
+            doubtful = (values[:, 0] <= values[winner, 0]) & ~proven & (low < high)[:, 0]
             doubtful[winner] = False
             values[doubtful] = np.nextafter(values[winner], np.inf)
+            high = np.maximum(high, values)
         # Elites win ties.
         rows = list(dict.fromkeys([*(self.row_of[c] for c in self.elites), *self.row_of.values()]))
         signs = np.array(record.table.signs)

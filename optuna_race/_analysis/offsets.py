@@ -87,14 +87,20 @@ def seeds_are_known(instance_of: Indices) -> bool:
     return bool(len(instance_of) - instance_of.max() - 1 >= _MIN_REPEATS)
 
 
-def fit_offsets(who: Indices, slot: Indices, instance_of: Indices, scores: Floats) -> Offsets:
-    """The variances by moments, after a plain two-way fit."""
+def two_way_fit(who: Indices, slot: Indices, scores: Floats) -> tuple[Floats, Floats]:
+    """Each slot's mean without its candidates' effects, and each run's error."""
     n_own, n_slot = np.bincount(who), np.bincount(slot)
     effects = np.zeros(len(n_own))
     for _ in range(_SWEEPS):
         means = np.bincount(slot, scores - effects[who]) / n_slot
-        effects = np.bincount(who, scores - means[slot]) / (n_own + 0.5)
-    errors = scores - effects[who] - means[slot]
+        effects = np.bincount(who, scores - means[slot]) / (n_own + 0.1)
+    return means, scores - effects[who] - means[slot]
+
+
+def fit_offsets(who: Indices, slot: Indices, instance_of: Indices, scores: Floats) -> Offsets:
+    """The variances by moments."""
+    n_own, n_slot = np.bincount(who), np.bincount(slot)
+    means, errors = two_way_fit(who, slot, scores)
     noise = max(errors @ errors / max(1, len(who) - len(n_own) - len(n_slot)), 1e-12)
     repeats = np.bincount(instance_of)
     levels = np.bincount(instance_of, means) / repeats

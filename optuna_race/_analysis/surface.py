@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special, stats
 
-from optuna_race._analysis.offsets import Offsets, fit_offsets
-from optuna_race._analysis.record import Indices, StudyRecord
+from optuna_race._analysis.offsets import Offsets, fit_offsets, two_way_fit
+from optuna_race._analysis.record import Costs, Indices, StudyRecord
 from optuna_race._core.runs import Axis
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._variants.guided.evidence import WINDOW, window
@@ -33,18 +33,16 @@ class Surface:
         self.aggregate = record.aggregates[objective].name
         self.sign = record.table.signs[objective]
         self.values = costs.values[:, objective].clip(-_LARGEST, _LARGEST)
-        self._unit = _unit(self.values, self.aggregate)
+        self._unit = _unit(costs, self.values, self.aggregate)
         self._limit = float(self.compress(np.abs(self.values)).max()) + 3
         self._knee = self._softness = self._reach = np.inf
         if self.aggregate == "rank":
             self.offsets = Offsets(costs.slot, costs.instance_of, *_RANK_VARIANCES)
             scores = _normal_scores(costs.slot, self.values)
         else:
-            scores = self.compress(self.values)
+            scores = self._soften(self.compress(self.values))
             self.offsets = fit_offsets(costs.who, costs.slot, costs.instance_of, scores)
-            scores = self._soften(scores)
-        aligned = scores - self.offsets.by_run(self.offsets.of(scores))
-        self.spread = float(aligned.std()) or 1e-12
+        self.spread = max(float(self._aligned(scores).std()), 1e-12)
         self.scores: Floats = scores
 
         table = record.table
@@ -102,7 +100,7 @@ class Surface:
 
     def _soften(self, scores: Floats) -> Floats:
         """Draw in the bad tail, or hopeless candidates would drown what tells good ones apart."""
-        aligned = scores - self.offsets.by_run(self.offsets.of(scores))
+        aligned = self._aligned(scores)
         best, knee = np.quantile(aligned, [0.03, 0.7])
         if knee - best < 1e-9:
             return scores
@@ -110,21 +108,31 @@ class Surface:
         softened = (knee - best) * np.log1p(excess / (knee - best))
         self._softness, self._reach = knee - best, softened.max()
         self._knee = knee - (aligned - excess + softened).mean()
-        costs, scores = self.costs, scores - excess + softened
-        self.offsets = fit_offsets(costs.who, costs.slot, costs.instance_of, scores)
-        return np.asarray(scores)
+        return np.asarray(scores - excess + softened)
+
+    def _aligned(self, scores: Floats) -> Floats:
+        """Without what their slots add."""
+        costs = self.costs
+        return np.asarray(scores - two_way_fit(costs.who, costs.slot, scores)[0][costs.slot])
 
 
-def _unit(values: Floats, aggregate: str) -> float:
-    """The size below which the scale is linear."""
+def _unit(costs: Costs, values: Floats, aggregate: str) -> float:
+    """The size below which the scale is linear.
+
+    Instances may differ by a factor or by a sum, so it is chosen as Box and Cox choose a power.
+    """
     sizes = np.abs(values[values != 0])
     if len(sizes) == 0:
         return 1.0
+    units = np.quantile(sizes, [0.05, 0.5, 1]) * [1, 1, 5]
     if aggregate == "geometric":
-        unit = sizes.min() / 1000
-    else:
-        unit = np.quantile(sizes, 0.5 if values.min() < 0 < values.max() else 0.05)
-    return max(float(unit), float(sizes.max()) / _WIDEST_RATIO)
+        units = np.array([sizes.min() / 1000])
+
+    def misfit(unit: float) -> float:
+        errors = two_way_fit(costs.who, costs.slot, np.arcsinh(values / unit))[1]
+        return float(np.log(errors.std() + 1e-12) + np.log(np.hypot(values, unit)).mean())
+
+    return float(min(np.maximum(units, sizes.max() / _WIDEST_RATIO), key=misfit))
 
 
 def _normal_scores(slot: Indices, values: Floats) -> Floats:

@@ -86,10 +86,16 @@ def test_a_deterministic_candidate_that_ran_everything_is_exact(direction, sign,
 
     shifts = [-3, -1, -0.5, 0, 1, 7]
     study = tune(run, shifts, directions=[direction], deterministic=True, aggregate=aggregate)
-    winner, *others = estimates(study)
-    exact = getattr(np, aggregate)([run(study.best_params.values(), s, 0) for s in shifts])
-    assert winner.low == winner.value == winner.high == pytest.approx(exact, abs=1e-12)
-    assert all(e.low < e.high for e in others if e.n_runs < len(shifts))
+    found = estimates(study)
+    assert {len(shifts), 2} <= {e.n_runs for e in found}
+    for e in found:
+        config = study.trials[e.trial].params.values()
+        exact = getattr(np, aggregate)([run(config, shift, 0) for shift in shifts])
+        if e.n_runs == len(shifts):
+            assert e.low == e.value == e.high == pytest.approx(exact, abs=1e-12)
+        else:
+            assert e.low < e.high
+            assert e.value == pytest.approx(exact, abs=0.3)
 
 
 def test_failures_cost_more_than_any_finished_run():
