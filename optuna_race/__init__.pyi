@@ -3,7 +3,6 @@ from . import scenario as scenario
 from . import sklearn as sklearn
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
-from ._analysis.ablation import ablation as ablation
 from ._analysis.estimates import Estimate as Estimate
 from ._analysis.estimates import estimates as estimates
 from ._analysis.export import export_csv as export_csv
@@ -13,10 +12,11 @@ from ._analysis.results import elites as elites
 from ._analysis.results import races as races
 from ._analysis.results import runs as runs
 from ._analysis.validate import Validation as Validation
-from ._analysis.validate import validate as validate
 from ._core.capping import Capping as Capping
 from ._core.runs import Run as Run
 from ._core.statistics.friedman import friedman_test as friedman_test
+from ._frontends.dashboard import ablation as ablation
+from ._frontends.dashboard import validate as validate
 from ._frontends.objective import RaceObjective as RaceObjective
 from ._frontends.optimize import optimize as optimize
 from ._frontends.pruners import FriedmanPruner as FriedmanPruner

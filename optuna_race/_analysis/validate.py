@@ -26,6 +26,8 @@ from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import HasProblem
 
+_MAX_STORED_INSTANCES = 500
+
 
 class Entry(NamedTuple):
     """One configuration in a :class:`Validation`. With several directions, numbers are tuples.
@@ -155,7 +157,10 @@ def validate(
             for entry, gain in zip(entries, gains, strict=False)
         ]
         result = Validation(compared, entries[-1], confidence, held_out.names)
-    stored.write_attr(Store(study), stored.VALIDATION, _summary(result))
+    summary = _summary(result) | {"n_trials": len(Store(study).trials())}
+    if baseline is not None:
+        summary["by_instance"] = _by_instance(held_out, runs)
+    stored.write_attr(Store(study), stored.VALIDATION, summary)
     return result
 
 
@@ -176,6 +181,18 @@ def _gains(
         {"gain": one_or_all(gain), "low": one_or_all(gain - m), "high": one_or_all(gain + m)}
         for gain, m in zip(centres, margins, strict=True)
     ]
+
+
+def _by_instance(held_out: HeldOut, runs: list[list[Run]]) -> list[list[Any]]:
+    """The name, and the mean costs of the first entry and of the baseline."""
+    table, instance_of = held_out.table(runs)
+    solved = np.unique(instance_of)
+    rows = []
+    for instance in solved[:: len(solved) // _MAX_STORED_INSTANCES + 1].tolist():
+        costs = table[instance_of == instance][:, [0, -1]].mean(axis=0) * held_out.signs
+        means = (stored.to_json_numbers(one_or_all(own)) for own in costs)
+        rows.append([held_out.names[instance], *means])
+    return rows
 
 
 def _summary(result: Validation) -> dict[str, Any]:

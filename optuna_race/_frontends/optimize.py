@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from importlib.util import find_spec
 from typing import Any
 
 from optuna import Study
@@ -22,6 +21,7 @@ from optuna_race._core.seeds import Purpose, generator
 from optuna_race._core.state import RaceState
 from optuna_race._core.tuner import Task, Tuner
 from optuna_race._core.variant import SamplerSettings
+from optuna_race._frontends.dashboard import dashboard_feed
 from optuna_race._frontends.driver import Driver
 from optuna_race._frontends.hooks import Callbacks, StudyHooks
 from optuna_race._frontends.messages import announce_changes, announce_winners
@@ -117,7 +117,8 @@ def optimize(
         settings = _join_study(writer, problem, sampler)
         reader = StudyReader(study, problem.space)
         state = _read_state(reader, writer, problem, settings.seed)
-        writer.update(stored.METHOD, method_of(study, aggregates))
+        method = method_of(study, aggregates) | {"budget": stored.budget_record(budget)}
+        writer.update(stored.METHOD, method)
         if present is not None and present.key != reader.baseline:
             writer.set(stored.BASELINE, dict(present.key))
         enqueued = Enqueued(writer, state, problem.space, settings.seed)
@@ -126,8 +127,14 @@ def optimize(
         warm.take_over(earlier_studies)
         foreign = hinted(reader.hints, signs, problem.space, settings.seed) + warm.best()
         hints = [Entrant(found) for found in foreign]
-        on_run = enter(_progress(show_progress_bar, state.table.n_runs, max_runs))
-        listeners.after_race.append(enter(_dashboard_feed(study, dashboard)))
+        count_run = enter(_progress(show_progress_bar, state.table.n_runs, max_runs))
+        feed = enter(dashboard_feed(study, dashboard))
+        listeners.after_race.append(feed)
+
+        def on_run(run: Run) -> None:
+            count_run(run)
+            feed(study)
+
         driver = Driver(state, problem, workers, n_retries, on_run)
         hooks = StudyHooks(
             study,
@@ -244,16 +251,6 @@ def _join_study(writer: StudyWriter, problem: Problem, sampler: RaceSampler) -> 
     if sampler._seeded and seed != settings.seed:
         logger.warning(f"This study goes on with its own seed {seed}, not {settings.seed}.")
     return settings._replace(seed=seed)
-
-
-def _dashboard_feed(
-    study: Study, wanted: bool
-) -> contextlib.AbstractContextManager[Callable[[Study], None]]:
-    if not wanted or Store(study).in_memory() or find_spec("optuna_dashboard") is None:
-        return contextlib.nullcontext(lambda study: None)
-    from optuna_race.visualization import DashboardFeed
-
-    return DashboardFeed(study)
 
 
 @contextlib.contextmanager

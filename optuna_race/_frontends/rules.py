@@ -1,7 +1,11 @@
 """What a study's pruner means for a race."""
 
 import abc
+import contextlib
+import platform
 from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -47,8 +51,18 @@ def rule_of(pruner: BasePruner) -> Rule:
 
 def method_of(study: Study, aggregates: Sequence[Aggregate] | None) -> dict[str, Any]:
     """What a reader needs in order to get the same answers, whatever pruner it has itself."""
-    method = stored.elimination_record(_elimination_of(study.pruner))
+    method = stored.elimination_record(_elimination_of(study.pruner)) | {"versions": _versions()}
     return method | ({"aggregates": [a.name for a in aggregates]} if aggregates else {})
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """For the report, which may be written elsewhere and later."""
+    found = {"Python": platform.python_version()}
+    for package in ("optuna-race", "optuna", "numpy", "scipy"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
 
 
 def _elimination_of(pruner: BasePruner) -> Elimination:

@@ -64,7 +64,7 @@ class Enqueued:
             logger.warning(f"The enqueued trial {trial.number} is forbidden, and is not run.")
             self._state.turn_away(trial.number, "forbidden")
             return None
-        _warn_of_misfits(given, found, owner)
+        warn_of_misfits(given, found, owner)
         self._completed[trial.number] = found
         return found
 
@@ -77,7 +77,7 @@ def baseline_of(params: Mapping[str, Any], space: Space) -> Configuration:
     found = space.attempt(fixed(params, "the baseline"))
     if found is None:
         raise ValueError("`suggest` forbids the baseline. Give one that it allows.")
-    _warn_of_misfits(params, found, "the baseline")
+    warn_of_misfits(params, found, "the baseline")
     return found
 
 
@@ -113,7 +113,7 @@ def hinted(
     return [configuration for configuration in found if configuration is not None]
 
 
-def _warn_of_misfits(given: Mapping[str, Any], found: Configuration, owner: str) -> None:
+def warn_of_misfits(given: Mapping[str, Any], found: Configuration, owner: str) -> None:
     for name, value in given.items():
         if name not in found.params:
             logger.warning(f"`suggest` did not ask for the parameter {name!r} of {owner}.")

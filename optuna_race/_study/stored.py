@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial
 
+from optuna_race._core.budget import Budget
 from optuna_race._core.plan import RacePlan, RaceRecord
 from optuna_race._core.runs import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
@@ -37,6 +38,7 @@ ROUND = "optuna_race:round:{}"
 SHARED_POINTS = "optuna_race:scouts"
 VALIDATION = "optuna_race:validation"
 ABLATION = "optuna_race:ablation"
+FIGURE = "dashboard:plot_data:optuna-race-"
 ENTRY = "optuna_race:entry"
 RUN = "optuna_race:run:"
 
@@ -187,6 +189,16 @@ def elimination_record(test: Elimination) -> dict[str, Any]:
 def elimination_of(attrs: Mapping[str, Any]) -> Elimination:
     method = elimination_record(Elimination()) | attrs.get(METHOD, {})
     return Elimination(method["test"], method["confidence"], method["correction"])
+
+
+def budget_record(budget: Budget) -> dict[str, Any]:
+    limits = {
+        "max_runs": budget.max_runs,
+        "n_races": budget.n_races,
+        "max_target_time": budget.max_target_time,
+        "timeout": budget.timeout if budget.clock_only else None,
+    }
+    return {name: float(n) for name, n in limits.items() if n is not None and math.isfinite(n)}
 
 
 def set_record(numbers: set[int]) -> str:

@@ -171,7 +171,7 @@ def test_nothing_is_kept_when_switched_off_in_memory_or_without_the_package(tmp_
     in_memory = new_study()
     optuna_race.optimize(in_memory, objective_of(), max_runs=60)
     switched_off = race(tmp_path / "off", 1, dashboard=False)
-    monkeypatch.setattr("optuna_race._frontends.optimize.find_spec", lambda name: None)
+    monkeypatch.setattr("optuna_race._frontends.dashboard.find_spec", lambda name: None)
     for study in in_memory, switched_off, race(tmp_path / "absent", 1):
         assert figures_in(study) == {}
 
