@@ -2,14 +2,14 @@ import sys
 
 import pytest
 
-# The cost is the size of the solver's own MPI job.
 MPI_SOLVER = f"""#!{sys.executable}
 import os
 from mpi4py import MPI
 
+assert MPI.COMM_WORLD.Get_size() == 1
 with open("ranks.txt", "a") as log:
     print(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK"), file=log)
-print(MPI.COMM_WORLD.Get_size())
+print(1)
 """
 
 
@@ -35,11 +35,7 @@ def test_a_check_works_in_a_shell_inside_a_step_of_several_tasks(job, scenario):
 
 
 def test_a_worker_ranks_solver_can_start_an_mpi_of_its_own(job, scenario):
-    script = """
-        from optuna_race.scenario._runner.process import execute
-
-        with mpi.executor() as pool:
-            tell("ended", pool.submit(execute, ["./target-runner"], Path(), None).result())
-    """
-    assert job.start(script, 2).succeed().told("ended")[:2] == [0, "1\n"]
-    assert (job.folder / "ranks.txt").read_text() == "1\n"
+    (job.folder / "one.txt").write_text("x\n0.5\n")
+    test = ["--only-test=one.txt", "--test-instances-file=instances.txt"]
+    job.start_python(["-m", "optuna_race", "run", *test], 2).succeed()
+    assert (job.folder / "ranks.txt").read_text() == "1\n1\n"

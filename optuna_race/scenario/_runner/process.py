@@ -137,9 +137,12 @@ def _signal(
         for leader in leaders:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(leader.pid, number)
+    groups = {leader.pid for leader in leaders}
     for member in family:
-        with contextlib.suppress(psutil.Error):
-            member.send_signal(number)
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            # A second SIGTERM would cut short a script's cleaning up after the first.
+            if not hasattr(os, "killpg") or os.getpgid(member.pid) not in groups:
+                member.send_signal(number)
 
 
 def _is_alive(process: psutil.Process) -> bool:
