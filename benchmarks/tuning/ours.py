@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -13,6 +13,14 @@ import optuna_race
 from benchmarks.tuning.space import Config, Scenario
 
 IS_FIRST_RELEASE = "baseline" not in inspect.signature(optuna_race.optimize).parameters
+
+
+class Estimated(NamedTuple):
+    """A winner, with the 95% interval of its mean cost on the training instances."""
+
+    config: Config
+    low: float
+    high: float
 
 
 def _objective(scenario: Scenario) -> optuna_race.RaceObjective:
@@ -38,6 +46,14 @@ def lock_step(variant: str, scenario: Scenario, budget: int, seed: int) -> Confi
     study = _study(variant, seed)
     optuna_race.optimize(study, _objective(scenario), max_runs=budget)
     return study.best_params
+
+
+def with_interval(scenario: Scenario, budget: int, seed: int) -> Estimated:
+    study = _study("guided", seed)
+    optuna_race.optimize(study, _objective(scenario), max_runs=budget)
+    winner, trials = study.best_params, study.get_trials(deepcopy=False)
+    own = next(e for e in optuna_race.estimates(study) if trials[e.trial].params == winner)
+    return Estimated(winner, float(own.low), float(own.high))
 
 
 def from_baseline(scenario: Scenario, budget: int, seed: int) -> Config:

@@ -18,13 +18,13 @@ from benchmarks.tuning.space import Config, Scenario
 
 
 class Tuner(NamedTuple):
-    tune: Callable[[Scenario, int, int], Config]
+    tune: Callable[[Scenario, int, int], Config | ours.Estimated]
     budgets: tuple[int, ...]
     scenarios: tuple[str, ...] = DEVELOPMENT + HELD_OUT
 
 
 BY_RUNS = {
-    "guided": Tuner(partial(ours.lock_step, "guided"), (300, 500, 1000)),
+    "guided": Tuner(ours.with_interval, (300, 500, 1000)),
     "guided-baseline": Tuner(ours.from_baseline, (300, 1000), WITH_BASELINE),
     "streaming": Tuner(ours.streaming, (1000,)),
     "irace": Tuner(partial(ours.lock_step, "irace"), (1000,)),
@@ -57,10 +57,15 @@ def run(name: str, tuner: str, budget: int, seed: int) -> Row:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     scenario = scenarios.load(name)
     with threadpool_limits(1):
-        config = TUNERS[tuner].tune(scenario, budget, seed)
+        winner = TUNERS[tuner].tune(scenario, budget, seed)
+        config = winner.config if isinstance(winner, ours.Estimated) else winner
         costs = scenario.instance_costs(config, scenario.test)
         row = Row(name, tuner, budget, seed, float(costs.mean()))
         if scenario.baseline is not None:
             excess = standard_errors_above_zero(costs - scenario.baseline_costs)
             row = row._replace(over_baseline=excess)
+        if isinstance(winner, ours.Estimated):
+            # Twice over, which takes as many runs as the unseen instances do.
+            truth = float(scenario.instance_costs(config, 2 * scenario.train).mean())
+            row = row._replace(low=winner.low, high=winner.high, truth=truth)
     return row

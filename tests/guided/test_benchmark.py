@@ -5,7 +5,7 @@ import optuna
 import pytest
 from scipy import stats
 
-from benchmarks.tuning import peers, results, scenarios, tables, tuners
+from benchmarks.tuning import ours, peers, results, scenarios, tables, tuners
 
 
 @pytest.mark.parametrize("differences", [[1, -2, 2, 0, 5], [0.3, -1, 2, 4, 6, 7], [0, 0, 1, 1]])
@@ -60,3 +60,12 @@ def test_a_baseline_lies_in_its_space_and_a_seed_repeats_its_run(name):
     first, again = ([scenario.cost(settings, x, 7) for x in scenario.train[:10]] for _ in range(2))
     assert first == again
     assert len(set(first)) > 1
+
+
+def test_guided_is_stored_with_its_interval_and_its_cost_on_both_sets_of_instances():
+    scenario, row = scenarios.load("negative"), tuners.run("negative", "guided", 100, 0)
+    settings = scenario.settings(ours.lock_step("guided", scenario, 100, 0))
+    for stored, instances in ((row.truth, scenario.train), (row.cost, scenario.test)):
+        costs = [scenario.cost(settings, x, -seed) for x in instances for seed in range(1, 41)]
+        assert stored == pytest.approx(np.mean(costs), abs=2)
+    assert row.low < row.high
