@@ -23,7 +23,7 @@ class Estimated(NamedTuple):
     high: float
 
 
-def _objective(scenario: Scenario) -> optuna_race.RaceObjective:
+def objective_of(scenario: Scenario) -> optuna_race.RaceObjective:
     def suggest(trial: optuna.trial.BaseTrial) -> Config:
         return scenario.suggest(trial)
 
@@ -37,36 +37,36 @@ def _objective(scenario: Scenario) -> optuna_race.RaceObjective:
     return optuna_race.RaceObjective(suggest, run, list(range(scenario.n_train)), **options)
 
 
-def _study(variant: str, seed: int) -> optuna.Study:
+def new_study(variant: str, seed: int) -> optuna.Study:
     sampler = optuna_race.RaceSampler(variant, seed=seed)
     return optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
 
 
 def lock_step(variant: str, scenario: Scenario, budget: int, seed: int) -> Config:
-    study = _study(variant, seed)
-    optuna_race.optimize(study, _objective(scenario), max_runs=budget)
+    study = new_study(variant, seed)
+    optuna_race.optimize(study, objective_of(scenario), max_runs=budget)
     return study.best_params
 
 
 def with_interval(scenario: Scenario, budget: int, seed: int) -> Estimated:
-    study = _study("guided", seed)
-    optuna_race.optimize(study, _objective(scenario), max_runs=budget)
+    study = new_study("guided", seed)
+    optuna_race.optimize(study, objective_of(scenario), max_runs=budget)
     winner, trials = study.best_params, study.get_trials(deepcopy=False)
     own = next(e for e in optuna_race.estimates(study) if trials[e.trial].params == winner)
     return Estimated(winner, float(own.low), float(own.high))
 
 
 def from_baseline(scenario: Scenario, budget: int, seed: int) -> Config:
-    study = _study("guided", seed)
-    optuna_race.optimize(study, _objective(scenario), max_runs=budget, baseline=scenario.baseline)
+    study = new_study("guided", seed)
+    optuna_race.optimize(study, objective_of(scenario), max_runs=budget, baseline=scenario.baseline)
     return study.best_params
 
 
 def timed(variant: str, capping: bool, scenario: Scenario, budget: int, seed: int) -> Config:
     """The budget is in cutoffs of target time."""
     assert scenario.cutoff is not None
-    study, seconds = _study(variant, seed), budget * scenario.cutoff
-    optuna_race.optimize(study, _objective(scenario), max_target_time=seconds, capping=capping)
+    study, seconds = new_study(variant, seed), budget * scenario.cutoff
+    optuna_race.optimize(study, objective_of(scenario), max_target_time=seconds, capping=capping)
     return study.best_params
 
 
@@ -84,8 +84,8 @@ def stop_after(max_runs: int) -> Callable[[optuna.Study, FrozenTrial], None]:
 
 def streaming(scenario: Scenario, budget: int, seed: int) -> Config:
     """Under `study.optimize`. A last trial that overspends is ignored."""
-    study = _study("guided", seed)
-    study.optimize(_objective(scenario), callbacks=[stop_after(budget)])
+    study = new_study("guided", seed)
+    study.optimize(objective_of(scenario), callbacks=[stop_after(budget)])
     trials = study.get_trials(deepcopy=False)
     if sum(len(trial.intermediate_values) for trial in trials) > budget:
         trials = trials[:-1]

@@ -39,6 +39,8 @@ class SearchSpace(Protocol):
     def realise(self, choose: Chooser) -> Point | None:
         """Where a draw really lies; ``None`` if it is forbidden."""
 
+    def locate(self, configuration: Configuration) -> tuple[Point, dict[str, Axis]]: ...
+
     def untried(self, taken: Container[Key]) -> list[Configuration] | None:
         """``None`` if the space is too large to list."""
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace, uniform_draws
 from optuna_race._core.plan import RacePlan, Situation, pilot_plan
+from optuna_race._core.runs import Point
 from optuna_race._core.seeds import Purpose, generator
 from optuna_race._core.variant import Evidence, Round, SamplerSettings
 
@@ -38,9 +39,7 @@ class Drafter(NamedTuple):
     situation: Situation
     raced: Mapping[Key, int]
     given: Sequence[Entrant]
-    needs_pilot: bool
-    idle: bool
-    """The last race only went over results that were already known."""
+    baseline: Point | None
 
     def draft(self) -> Draft | None:
         situation = self.situation
@@ -67,7 +66,7 @@ class Drafter(NamedTuple):
     def _plan(self, situation: Situation) -> RacePlan | None:
         variant = self.settings.variant
         roomy = situation.untried is None or situation.untried > _TOO_SMALL_FOR_A_PILOT
-        if self.needs_pilot and roomy and self._number == 1:
+        if (situation.by_target_time or situation.capped) and roomy and self._number == 1:
             return pilot_plan(situation, variant.pilot_ceiling(situation))
         rng = generator(self.settings.seed, Purpose.PLAN, self._number)
         return variant.plan(situation, self.evidence, rng)
@@ -90,14 +89,14 @@ class Drafter(NamedTuple):
                 situation.n_parameters,
                 self.space.realise,
                 closing=plan.closing,
-                pending=pending,
+                baseline=self.baseline,
             )
             fit_rng = generator(seed, Purpose.MODEL, self._number)
             model = variant.fit(self.evidence, round_, model, fit_rng)
             draws = variant.draws(self.evidence, round_, model, rng)
         barred: Any = self.raced
         # Repeated candidates may need no run at all, so the budget alone would never end the study.
-        if plan.repeats and not self.idle:
+        if plan.repeats and situation.last_made_runs:
             barred = _Racing(self.raced, {*plan.carried, *plan.parked, *pending})
         while len(entrants) < plan.n_new:
             found = self.space.draw_new(draws, ChainMap(entrants, barred), rng)

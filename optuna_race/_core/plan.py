@@ -1,7 +1,7 @@
 """What a variant sees before a race, and what it decides."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -104,6 +104,11 @@ class Situation(NamedTuple):
     time_budget: TimeBudget | None = None
     """Set if there is both capping and a budget of target time."""
     capped: bool = False
+    by_target_time: bool = False
+    instance_of: Callable[[int], int] = lambda slot: 0
+    """Of any slot, met or not."""
+    last_made_runs: bool = True
+    """The last race to end did more than go over results that were already known."""
     n_workers: int | None = None
     """Known only where the result depends on the workers anyway, as under a budget of time."""
 

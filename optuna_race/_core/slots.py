@@ -27,6 +27,7 @@ class Slots:
         self._known: dict[int, Slot] = {}
 
     def __getitem__(self, number: int) -> Slot:
+        # Two threads may both add a pass, which comes out the same.
         if number not in self._known:
             self._add_pass(number // self._blocks.size)
         return self._known[number]

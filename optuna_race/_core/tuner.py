@@ -236,6 +236,9 @@ class Tuner:
             width=task.n_workers if task.run_ahead else 1,
             open_races=list(state.open_races),
             time_budget=time_budget,
+            instance_of=lambda slot: task.slots[slot].instance,
+            last_made_runs=self._last_race_with_runs >= len(state.races),
+            by_target_time=limit is not None,
             capped=task.capping is not None,
             n_workers=task.n_workers if task.run_ahead or task.budget.by_time else None,
         )
@@ -248,10 +251,9 @@ class Tuner:
         if state.excluded:
             races = [race._replace(elites=state.allowed(race.elites)) for race in state.races]
             situation = situation._replace(races=races)
-        timed = task.budget.max_target_time is not None or task.capping is not None
-        idle = self._last_race_with_runs < len(state.races)
+        baseline = task.space.locate(task.baseline)[0] if task.baseline else None
         return Drafter(
-            task.settings, task.space, self.evidence, situation, state.raced, given, timed, idle
+            task.settings, task.space, self.evidence, situation, state.raced, given, baseline
         )
 
     def _given(self) -> list[Entrant]:

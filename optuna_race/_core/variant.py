@@ -10,7 +10,7 @@ from optuna_race._core.aggregates import Aggregate, aggregate_of
 from optuna_race._core.draws import Chooser, Draw, Key, uniform_draws
 from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.plan import RacePlan, RaceRecord, Situation
-from optuna_race._core.runs import Point, RunTable
+from optuna_race._core.runs import Point, Run, RunTable
 from optuna_race._core.statistics.ranks import Floats, Mask
 
 
@@ -22,6 +22,14 @@ class Evidence(RunTable):
         self.earlier: Sequence[EarlierStudy] = ()
         self.aggregates = aggregates or [aggregate_of("mean")] * len(signs)
         self.baseline: int | None = None
+        self.latest_race: dict[int, int] = {}
+        """For each candidate that has run."""
+        self.memo: Any = None
+        """The variant may keep here what it has worked out from these runs."""
+
+    def add(self, run: Run) -> None:
+        super().add(run)
+        self.latest_race[run.candidate] = max(run.race, self.latest_race.get(run.candidate, 0))
 
 
 class Round(NamedTuple):
@@ -39,8 +47,7 @@ class Round(NamedTuple):
     one_by_one: bool = False
     """Each call of ``draws`` serves one trial, as under ``study.optimize``."""
     closing: bool = False
-    pending: Sequence[int] = ()
-    """Candidates whose results are still to come."""
+    baseline: Point | None = None
 
 
 class Role(NamedTuple):

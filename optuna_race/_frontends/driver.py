@@ -10,6 +10,7 @@ from optuna_race._core.outage import Outage
 from optuna_race._core.runs import Pair, Run
 from optuna_race._core.state import RaceState
 from optuna_race._core.tuner import Computation, Signal, Tuner
+from optuna_race._frontends.messages import Load
 from optuna_race._study.problem import Problem
 from optuna_race._workers.failures import FailureLog
 from optuna_race._workers.pool import Workers
@@ -31,6 +32,7 @@ class Driver:
         self._n_retries = n_retries
         self._on_run = on_run
         self._failures = FailureLog(problem.names)
+        self.load = Load(workers.size)
         self._configs: dict[int, Any] = {}
         self._running: dict[Pair, tuple[Request, int]] = {}
         """With the retries that each has had."""
@@ -90,6 +92,7 @@ class Driver:
     def _tell(self, tuner: Tuner, job: Job, outcome: Outcome) -> None:
         pair = job.context.candidate, job.slot
         request, n_retries = self._running.pop(pair)
+        self.load.add(outcome.elapsed)
         raised = outcome.raised and outcome.status == "failed" and not outcome.fatal
         if raised and n_retries < self._n_retries:
             self._running[pair] = request, n_retries + 1

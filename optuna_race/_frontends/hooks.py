@@ -7,6 +7,7 @@ from typing import Any
 
 from optuna import Study
 
+from optuna_race._core.cautions import Cautions
 from optuna_race._core.entrants import Entrant
 from optuna_race._core.log import logger
 from optuna_race._core.plan import RaceRecord
@@ -64,6 +65,7 @@ class StudyHooks(Hooks):
         self._stop_requested = stop_requested
         self._forget = forget
         self._max_runs = max_runs
+        self.cautions = Cautions(state.table, problem.aggregates(state.table.signs), problem.names)
         self._finished_before = bool(state.races) and not state.open
 
     def given(self) -> list[Entrant]:
@@ -85,6 +87,7 @@ class StudyHooks(Hooks):
 
     def race_ended(self, race: RaceRecord) -> None:
         announce_race(self._state, race, self._max_runs)
+        self.cautions.check(self._state.table)
         for callback in self._callbacks.after_race:
             callback(self._study)
 

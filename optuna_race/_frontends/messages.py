@@ -1,7 +1,9 @@
 """What the log says at the start, after a race, and at the end."""
 
 import textwrap
+import time
 
+from optuna_race._core.draws import Configuration
 from optuna_race._core.log import logger
 from optuna_race._core.plan import RaceRecord
 from optuna_race._core.state import RaceState
@@ -10,6 +12,7 @@ from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
 
 TRUST_ELITES = "From here on trust optuna_race.elites(study), since study.best_trial may be"
+_DRIVER_SECONDS_A_RUN = 0.003
 
 
 def announce_changes(reader: StudyReader) -> None:
@@ -35,7 +38,7 @@ def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None) -> N
     )
 
 
-def announce_winners(state: RaceState) -> None:
+def announce_winners(state: RaceState, baseline: Configuration | None, load: str) -> None:
     signs, valued = state.table.signs, {c: state.final_values[c] for c in state.elites}
     for candidate in valued:
         runs = state.table.runs.get(candidate, {}).values()
@@ -45,13 +48,49 @@ def announce_winners(state: RaceState) -> None:
                 f"{state.trial_of[candidate]} did not succeed."
             )
     ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
+    known = state.raced.get(baseline.key) if baseline else None
+    if baseline is not None and not state.table.runs.get(-1 if known is None else known):
+        logger.warning("The baseline has not been raced, since the budget left no room for it.")
     if not ranked:
-        logger.warning("There is no winner: the elites have no finite cost.")
-    elif len(signs) == 1:
+        logger.warning(f"There is no winner: the elites have no finite cost.{load}")
+    elif len(signs) > 1:
+        logger.info(f"Finished with {len(valued)} elite(s).{load}")
+    else:
         cost, _, winner = min(ranked)
+        verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
         logger.info(
             f"Finished with {len(valued)} elite(s). The best, with the value "
-            f"{shown(signs[0] * cost)}, is {_described(state, winner)}."
+            f"{shown(signs[0] * cost)}, is {_described(state, winner)}.{verdict}{load}"
+        )
+
+
+class Load:
+    """How busy the workers have been during this call."""
+
+    def __init__(self, n_workers: int) -> None:
+        self.n_runs = 0
+        self._n_workers = n_workers
+        self._seconds = 0.0
+        self._start = time.monotonic()
+
+    def add(self, seconds: float) -> None:
+        self.n_runs += 1
+        self._seconds += seconds
+
+    def described(self, run_ahead: bool) -> str:
+        if self._n_workers == 1 or not self.n_runs:
+            return ""
+        share = self._seconds / (self._n_workers * (time.monotonic() - self._start))
+        text = f" The {self._n_workers} workers were busy {share:.0%} of the time."
+        if share >= 0.5:
+            return text
+        if self._seconds / self.n_runs < self._n_workers * _DRIVER_SECONDS_A_RUN:
+            return f"{text} The runs are too short for so many: use fewer, or make a run do more."
+        if run_ahead:
+            return f"{text} The budget is too small for so many: use fewer, or raise it."
+        return (
+            f"{text} Use fewer, or pass run_ahead=True (--run-ahead), which keeps them busy but "
+            "makes the result depend on timing."
         )
 
 

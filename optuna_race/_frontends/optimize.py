@@ -167,7 +167,13 @@ def optimize(
             exclusive=problem.exclusive,
         )
         driver.drive(tuner := Tuner(state, task, hooks))
-        _conclude(tuner, state, reader, n_waiting=len(enqueued.entrants()))
+        if not tuner.finished:
+            made, load = state.table.n_runs, driver.load.described(run_ahead)
+            logger.info(f"Time is up after {made} runs. The same call goes on from here.{load}")
+            return
+        _check_end(state, reader, n_waiting=len(enqueued.entrants()))
+        hooks.cautions.check(state.table, ending=driver.load.n_runs > 0)
+        announce_winners(state, present, driver.load.described(run_ahead))
 
 
 def _read_state(reader: StudyReader, writer: StudyWriter, problem: Problem, seed: int) -> RaceState:
@@ -184,10 +190,7 @@ def _read_state(reader: StudyReader, writer: StudyWriter, problem: Problem, seed
     return state
 
 
-def _conclude(tuner: Tuner, state: RaceState, reader: StudyReader, n_waiting: int) -> None:
-    if not tuner.finished:
-        logger.info(f"Time is up after {state.table.n_runs} runs. The same call goes on from here.")
-        return
+def _check_end(state: RaceState, reader: StudyReader, n_waiting: int) -> None:
     if state.excluded and not state.elites:
         raise ValueError(
             f"`suggest` no longer allows any of this study's elites ({reader.why_excluded}), and "
@@ -195,7 +198,6 @@ def _conclude(tuner: Tuner, state: RaceState, reader: StudyReader, n_waiting: in
         )
     if n_waiting:
         logger.warning(f"{n_waiting} enqueued trial(s) wait for a larger budget.")
-    announce_winners(state)
 
 
 def _checked_sampler(study: Study) -> RaceSampler:

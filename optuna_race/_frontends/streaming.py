@@ -8,6 +8,7 @@ from typing import Any
 from optuna import Trial, TrialPruned
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_race._core.cautions import Cautions
 from optuna_race._core.draws import Configuration, Key
 from optuna_race._core.outage import Outage, OutageWatch
 from optuna_race._core.runs import Run
@@ -73,6 +74,9 @@ class _Walker:
         for run in session.stream.table:
             self._slots.pin(run.slot, run.instance, run.seed)
         self._watch = OutageWatch(session.stream.table)
+        self._cautions = Cautions(
+            session.stream.table, session.stream.table.aggregates, problem.names
+        )
         self._under_way: set[Key] = set()
         announce_changes(session.reader)
         session.writer.set_excluded(session.reader.excluded)
@@ -102,6 +106,7 @@ class _Walker:
         session, key = self._session, Configuration(trial.params, trial.distributions, {}).key
         with session.lock:
             session.refresh(trial.number)
+            self._cautions.check(session.stream.table)
             if key in self._under_way:
                 self._tally(trial, [], "repeats a running trial")
                 raise TrialPruned("It repeats a running trial.")

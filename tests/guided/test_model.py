@@ -10,10 +10,18 @@ import optuna_race
 from optuna_race._core.runs import Axis
 from optuna_race._core.stream import stand_in
 from optuna_race._core.variant import Evidence, Round
-from optuna_race._variants.guided.evidence import WINDOW, gather, slot_scores, window
+from optuna_race._variants.guided.evidence import (
+    WINDOW,
+    Regression,
+    run_scores,
+    sample_of,
+    slot_scores,
+    window,
+)
 from optuna_race._variants.guided.layout import Layout
+from optuna_race._variants.guided.model import Model
 from optuna_race._variants.guided.process import Process, _matern, prior
-from optuna_race._variants.guided.variant import Guided, by_model
+from optuna_race._variants.guided.variant import Guided
 from tests.racing.targets import mixed, new_study
 
 REAL = Axis(0, True)
@@ -38,6 +46,11 @@ def raced(n_races, cost=bowl, noise=0.1, scale=lambda slot: 1):
             value = cost(evidence.points[candidate]) + noise * rng.standard_normal()
             evidence.add(stand_in(candidate, slot, [scale(slot) * value]))
     return evidence
+
+
+def gather(evidence, candidates):
+    sample = sample_of(evidence, candidates)
+    return [Regression(sample).observations(run_scores(sample, 0, by_size=True))]
 
 
 def proposed(evidence, count, **options):
@@ -115,7 +128,8 @@ def test_the_model_sees_through_a_lucky_pair_of_runs():
     for slot in (100, 101):
         evidence.add(stand_in(truth[0], slot, [1.0]))
         evidence.add(stand_in(truth[70], slot, [0.9]))
-    assert by_model(evidence, None, [truth[70], truth[0]]) == [truth[0], truth[70]]
+    fitted = Model(evidence, None).fitted
+    assert fitted[truth[0]] < fitted[truth[70]]
 
 
 @pytest.mark.parametrize("cost", [0.0, np.inf])

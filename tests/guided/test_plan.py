@@ -7,11 +7,15 @@ import pytest
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
 from optuna_race._core.variant import Variant
+from optuna_race._variants.guided.plan import Advice
 from optuna_race._variants.guided.variant import Guided
 
 
 class WithoutModel(Guided):
     fit, draws, elites = Variant.fit, Variant.draws, Variant.elites
+
+    def _advice(self, evidence, settings):
+        return Advice([], {})
 
 
 def run(x, instance, seed):
@@ -60,7 +64,7 @@ def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_run
 
 
 def test_short_races_lengthen_and_a_long_one_closes():
-    study, _ = race(max_runs=2000)
+    study, _ = race(max_runs=3200)
     lengths = [len(each.slots) for each in optuna_race.races(study)]
     assert lengths[:10] == [2] * 10
     assert {3, 4, 5} <= set(lengths)

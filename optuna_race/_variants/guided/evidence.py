@@ -1,13 +1,15 @@
 """From runs on unlike slots to one comparable observation for each candidate."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from optuna_race._core.runs import RunTable
-from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.statistics.ranks import Floats, Mask
+from optuna_race._core.variant import Evidence
+from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.process import Observations, inverse
 
 Indices = NDArray[np.intp]
@@ -20,58 +22,95 @@ _STRETCH = 16
 _MAX_SLOTS = 128
 # The variance of a slot's offset, in units of the noise: ranks are relative to the company.
 _OFFSET_VARIANCE = 5.0
-_OUTLIER_WEIGHT = 0.7
-# Enough that a disaster in one run of twenty outweighs a small edge in the others.
-_DISASTER_WEIGHT = 0.3
+_OUTLIER_WEIGHT, _FAR_OUTLIER_WEIGHT = 0.7, 0.3
 _MAX_OUTLIER = 30.0
 
 
-def window(table: RunTable, wanted: Sequence[int]) -> list[int]:
-    """The candidates to model: ``wanted``, the latest, and an even sample of the rest."""
-    everyone = sorted(table.points)
+class Sample(NamedTuple):
+    """The runs of some candidates, as flat arrays."""
+
+    who: Indices
+    """Positions in the list of candidates."""
+    slots: Indices
+    """Numbered from 0."""
+    costs: Floats
+    """Runs x objectives, minimised."""
+    capped: Mask
+    timed_out: Mask
+    instances: Indices
+    """One for each slot."""
+
+
+def window(evidence: Evidence, wanted: Sequence[int] = ()) -> list[int]:
+    """The candidates to model: ``wanted``, those that ran last, and an even sample of the rest."""
+    latest = evidence.latest_race
+    everyone = sorted(latest.keys() & evidence.points.keys(), key=lambda c: (latest[c], c))
     if len(everyone) > WINDOW:
         last_start = len(everyone) - _RECENT - _STRETCH
         starts = np.linspace(0, last_start, (WINDOW - _RECENT) // _STRETCH).astype(int)
         older = [c for start in starts for c in everyone[start : start + _STRETCH]]
-        everyone = sorted({*older, *everyone[-_RECENT:], *wanted})
-    return [candidate for candidate in everyone if table.costs[candidate]]
+        kept = [c for c in [*wanted, evidence.baseline] if c is not None and c in latest]
+        everyone = [*{*older, *everyone[-_RECENT:], *kept}]
+    return sorted(everyone)
 
 
-def gather(table: RunTable, candidates: list[int]) -> list[Observations]:
-    """Least squares for ``score = candidate's effect + slot's offset + noise``, by objective."""
-    runs = [sorted(table.costs[c].items())[-_MAX_SLOTS:] for c in candidates]
-    who = np.repeat(np.arange(len(candidates)), [len(own) for own in runs])
-    slots = np.unique([slot for own in runs for slot, _ in own], return_inverse=True)[1]
-    costs = np.array([cost for own in runs for _, cost in own])
-    whole = np.array(
-        [
-            table.runs[c][slot].status != "capped"
-            for c, own in zip(candidates, runs, strict=True)
-            for slot, _ in own
-        ]
+def sample_of(evidence: Evidence, candidates: list[int]) -> Sample:
+    own = [sorted(evidence.runs[c])[-_MAX_SLOTS:] for c in candidates]
+    pairs = [(c, slot) for c, slots in zip(candidates, own, strict=True) for slot in slots]
+    numbers, slots = np.unique([slot for _, slot in pairs], return_inverse=True)
+    status = np.array([evidence.runs[c][slot].status for c, slot in pairs])
+    return Sample(
+        who=np.repeat(np.arange(len(candidates)), [len(slots) for slots in own]),
+        slots=slots,
+        costs=np.array([evidence.costs[c][slot] for c, slot in pairs]),
+        capped=status == "capped",
+        timed_out=status == "timeout",
+        instances=np.array([evidence.instance_of[slot] for slot in numbers.tolist()]),
     )
 
-    shrink = 1 / (np.bincount(slots) + 1 / _OFFSET_VARIANCE)
-    incidence = sparse.csr_array((np.sqrt(shrink)[slots], (slots, who)))
-    noise = inverse(np.diag(np.bincount(who)) - (incidence.T @ incidence).toarray())
-    observations = []
-    for column in costs.T:
-        ranked, outlying = slot_scores(slots, column)
-        # A capped run is not known to be a disaster.
-        scores = ranked + outlying * whole
-        centred = scores - (np.bincount(slots, scores) * shrink)[slots]
-        totals = np.bincount(who, centred)
-        effects = noise @ totals
+
+class Regression:
+    """Least squares for ``score = factor * candidate's effect + slot's offset + noise``."""
+
+    def __init__(self, sample: Sample, factors: Floats | None = None) -> None:
+        self._who, self._slots = who, slots = sample.who, sample.slots
+        self._factors = x = np.ones(len(who)) if factors is None else factors[slots]
+        self._shrink = 1 / (np.bincount(slots) + 1 / _OFFSET_VARIANCE)
+        incidence = sparse.csr_array((x * np.sqrt(self._shrink)[slots], (slots, who)))
+        precision = np.diag(np.bincount(who, x * x)) - (incidence.T @ incidence).toarray()
+        if factors is not None:
+            # A candidate whose slots all have a factor near 0 is hardly observed.
+            precision.flat[:: len(precision) + 1] += 1e-3
+        self._noise = inverse(precision)
+
+    def observations(self, scores: Floats) -> Observations:
+        centred = scores - (np.bincount(self._slots, scores) * self._shrink)[self._slots]
+        totals = np.bincount(self._who, self._factors * centred)
+        effects = self._noise @ totals
         residual = max(0.0, float(scores @ centred - totals @ effects))
-        observations.append(Observations(effects, noise, residual, len(who) - len(candidates)))
-    return observations
+        return Observations(effects, self._noise, residual, len(scores) - len(effects))
+
+
+def run_scores(sample: Sample, objective: int, by_size: bool) -> Floats:
+    """``by_size`` says that the size of a cost matters, and not only its rank."""
+    costs = sample.costs[:, objective]
+    ranked, outlying = slot_scores(sample.slots, costs)
+    # A capped run is not known to be far behind.
+    return np.asarray(ranked + outlying * (~sample.capped if by_size else np.isinf(costs)))
+
+
+def slot_quantiles(slots: Indices, costs: Floats, shares: list[float]) -> Floats:
+    """Shares x slots. Each is one of the slot's own costs."""
+    counts = np.bincount(slots)
+    places = np.rint(np.outer(shares, counts - 1)).astype(int) + np.cumsum(counts) - counts
+    return np.asarray(costs[np.lexsort((costs, slots))][places])
 
 
 def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
     """Normal scores of the ranks within each slot, which no instance's scale or offset changes.
 
-    Then an extra score for a cost far beyond the others of its slot: users minimise a mean, and
-    ranks alone would not tell a disaster from a narrow last place.
+    Then an extra score for a cost far beyond the others of its slot, which ranks alone would not
+    tell from a narrow last place.
     """
     order = np.lexsort((costs, slots))
     slots, costs = slots[order], costs[order]
@@ -84,9 +123,8 @@ def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):
         usual = 2 * (costs[first + np.rint(0.7 * (size - 1)).astype(int)] - costs[first])
         excess = np.where((usual > 0) & (usual < np.inf), (costs - costs[first]) / usual, 1)
+    # A failure where others succeed is as far behind as any run can be.
+    excess[np.isinf(costs) & np.isfinite(costs[first])] = _MAX_OUTLIER
     beyond = np.log(excess.clip(1, _MAX_OUTLIER))
-    # A failure where others succeed is the worst of disasters.
-    beyond[np.isinf(costs) & np.isfinite(costs[first])] = np.log(_MAX_OUTLIER)
-    extra = _OUTLIER_WEIGHT * beyond + _DISASTER_WEIGHT * beyond**2
     back = np.argsort(order)
-    return scores[back], extra[back]
+    return scores[back], (K["out"] * beyond + K["dis"] * beyond**2)[back]

@@ -2,19 +2,31 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
 
 from optuna_race._core.capping import rounded
 from optuna_race._core.plan import RacePlan, Situation
-from optuna_race._core.runs import RunTable
+from optuna_race._core.variant import Evidence
+from optuna_race._variants.guided.knobs import K
+from optuna_race._variants.guided.tie_break import tie_break
 
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 16, 32
 _MAX_CANDIDATES = 1024
 # Races lengthen as runs accumulate, so that the model's window holds most of the evidence.
 _RUNS_PER_SLOT = 300
 _MAX_SLOTS = 64
+# The open races hold this part of the budget. One race has a small part of that, since the next
+# cannot begin before all of its runs are in.
+_LAG_SHARE = 1 / 10
+_LARGEST_RACE, _SMALLEST_RACE = 1 / 40, 1 / 80
+_LAG_PER_WORKER = 12
 _CLOSING_SHARE = 0.08
-_FINALISTS = 5
-# Finalists that are still tied after this many slots are as good as equal.
+_FINALISTS, _MAX_FINALISTS = 5, 16
+_SLOTS_PER_FINALIST = 30
 _MAX_CLOSING_SLOTS = 200
 # A space is raced whole if each configuration can have this many runs.
 _RUNS_FOR_WHOLE_SPACE = 15
@@ -28,19 +40,22 @@ _FEWEST_RUNS = 256
 _PART_OF_SPENT = 1 / 32
 
 
-def guided_plan(situation: Situation, table: RunTable) -> RacePlan | None:
-    last = situation.races[-1].plan if situation.races else None
-    races_left = math.inf if situation.n_races is None else situation.n_races - situation.n_done
-    closed = last is not None and last.closing
-    if races_left < 1 or (situation.untried == 0 and (closed or _is_tiny(situation, table))):
-        return _tie_break(situation, table)
-    if _is_tiny(situation, table) or (races_left == 1 and not situation.n_done):
-        return _only_race(situation, table)
-    if races_left > 1 and (plan := _search(situation, table, races_left)):
-        return plan
-    if closed and situation.remaining is not None:
-        return _rematch(situation, table) or _tie_break(situation, table)
-    return _closing(situation, table) if situation.n_done else _only_race(situation, table)
+class Advice(NamedTuple):
+    """From the model."""
+
+    favourites: list[int]
+    weights: dict[int, float]
+    """By instance, if those that make up the aggregate disagree with the others."""
+
+
+def lag(situation: Situation) -> int:
+    # Races that go round the same slots would get each other's bounds.
+    if situation.remaining is None or (situation.capped and situation.supply.deterministic):
+        return 0
+    runs = int((situation.spent + situation.remaining) / K["lag"])
+    if situation.n_workers is None:
+        return runs
+    return min(max(runs, situation.width - 1), _LAG_PER_WORKER * (situation.n_workers - 1))
 
 
 def ceiling(situation: Situation) -> float | None:
@@ -57,206 +72,237 @@ def ceiling(situation: Situation) -> float | None:
     return highest if highest < cutoff else None
 
 
-def _search(situation: Situation, table: RunTable, races_left: float) -> RacePlan | None:
-    """``None`` if it would eat into the budget of the closing race."""
-    size, length = _size(situation, table), _length(situation)
-    time_share = None
-    if situation.remaining is not None:
-        spare = situation.remaining - _reserve(situation, table)
-        if races_left < math.inf:
-            share = int(spare / (races_left - 1))
-            size = situation.n_candidates or max(size, min(share // length, 8 * _MAX_SIZE))
-            length = max(length, _whole(situation, min(share // size, _MAX_CLOSING_SLOTS)))
-        if spare < size * length:
-            if 2 * spare < size * length or spare // length < _MIN_SIZE:
-                return None
-            size = spare // length
-        # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
-        time_share = (situation.spent + spare) / (situation.spent + situation.remaining)
-    n_elites = min((1 if size < 10 else 2) * table.n_objectives**2, max(1, size // 3))
-    plan = _race(situation, table, size, situation.elites[:n_elites], length)
-    return dataclasses.replace(
-        plan,
-        min_survivors=n_elites,
-        max_elites=n_elites,
-        ceiling=ceiling(situation),
-        time_share=time_share,
-    )
+class Planner:
+    def __init__(
+        self,
+        situation: Situation,
+        evidence: Evidence,
+        advice: Callable[[], Advice],
+        rng: np.random.Generator,
+    ) -> None:
+        self._now, self._evidence, self._advice, self._rng = situation, evidence, advice, rng
+        self._supply = situation.supply
+        self._total = situation.spent + (situation.remaining or 0)
+        self._shortest = self._supply.available(situation.first_test)
 
+    def plan(self) -> RacePlan | None:
+        now = self._now
+        races_left = math.inf if now.n_races is None else now.n_races - now.n_done
+        latest = now.open_races or now.races
+        closed, tiny = bool(latest) and latest[-1].plan.closing, self._is_tiny()
+        # Only search races overlap.
+        if now.open_races:
+            searching = now.open_races[-1].plan.kind == "race" and not closed and now.untried != 0
+            return self._search(races_left) if searching and races_left > 1 else None
+        if races_left < 1 or (now.untried == 0 and (closed or tiny)):
+            return tie_break(now, self._evidence)
+        if tiny or (races_left == 1 and not now.n_done):
+            return self._only_race()
+        if races_left > 1 and (plan := self._search(races_left)):
+            return plan
+        if closed and now.remaining is not None:
+            return self._rematch() or tie_break(now, self._evidence)
+        return self._closing() if now.n_done else self._only_race()
 
-def _closing(situation: Situation, table: RunTable) -> RacePlan | None:
-    size, length = _n_finalists(situation, table), situation.supply.race_length
-    if situation.remaining is not None:
-        size = min(size, max(2, situation.remaining // _shortest(situation)))
-        length = min(situation.remaining // size, _MAX_CLOSING_SLOTS)
-        if length < situation.supply.available(max(2, situation.supply.block_size)):
-            return _tie_break(situation, table)
-    plan = _race(situation, table, size, situation.elites[: size // 2], length)
-    # Finalists are close, so early tests would only drop one by chance, and hold up the workers.
-    delay = max(0, min(length // 2, 10) - situation.first_test) // situation.each_test
-    plan = _to_the_end(situation, plan, situation.first_test + delay * situation.each_test)
-    # So would capping.
-    return dataclasses.replace(plan, slack=None)
-
-
-def _only_race(situation: Situation, table: RunTable) -> RacePlan:
-    """For a space, a budget or a number of races too small for a model to help."""
-    size = situation.usual_size
-    if situation.remaining is not None:
-        price = situation.supply.available(
-            max(situation.first_test, math.isqrt(situation.remaining) // 2)
+    def _search(self, races_left: float) -> RacePlan | None:
+        """``None`` if it would eat into the budget of the closing race."""
+        now, time_share = self._now, None
+        size, length = self._shape()
+        if now.remaining is not None:
+            spare = now.remaining - self._reserve()
+            if races_left < math.inf:
+                share = int(spare / (races_left - 1))
+                size = now.n_candidates or max(size, min(share // length, 8 * _MAX_SIZE))
+                length = max(length, self._whole(min(share // size, _MAX_CLOSING_SLOTS)))
+            if spare < size * length:
+                if 2 * spare < size * length or spare // length < _MIN_SIZE:
+                    return None
+                size = spare // length
+            # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
+            time_share = (now.spent + spare) / self._total
+        n_elites = min((1 if size < 10 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
+        plan = self._race(size, now.elites[:n_elites], length)
+        # With one test at its end, all of a race's runs can be under way at once.
+        in_one_wave = lag(now) > 0 and not now.capped and now.n_races is None
+        return dataclasses.replace(
+            plan,
+            slots=self._weighty(plan.slots),
+            first_test=plan.max_slots if in_one_wave else plan.first_test,
+            min_survivors=n_elites,
+            max_elites=n_elites,
+            ceiling=ceiling(now),
+            time_share=time_share,
+            leads_on=not lag(now),
         )
-        size = min(max(1, situation.remaining // price), situation.n_candidates or _MAX_CANDIDATES)
-    if situation.untried and _is_tiny(situation, table):
-        size = len(table.points) + situation.untried
-    plan = _race(situation, table, size, situation.elites, situation.supply.race_length)
-    plan = _to_the_end(situation, plan, situation.first_test)
-    return dataclasses.replace(plan, max_elites=_n_finalists(situation, table))
 
+    def _closing(self) -> RacePlan | None:
+        now, size, length = self._now, self._n_finalists(), self._supply.race_length
+        if now.remaining is not None:
+            size = min(size, max(2, now.remaining // self._shortest))
+            length = min(now.remaining // size, _MAX_CLOSING_SLOTS)
+            if length < self._supply.available(max(2, self._supply.block_size)):
+                return tie_break(now, self._evidence)
+        carried = (self._advice().favourites or now.elites)[: size // 2]
+        if (baseline := self._evidence.baseline) is not None and baseline not in carried:
+            carried = [*carried, baseline]
+        plan = self._race(size, carried, length)
+        # Finalists are close, so early tests would drop one by chance, and hold up the workers.
+        wave = max(1, length // 2 // now.each_test) * now.each_test
+        plan = self._to_the_end(plan, max(now.first_test, wave))
+        # So would capping.
+        n_new = size - len(carried)
+        return dataclasses.replace(plan, n_new=n_new, each_test=wave, slack=None)
 
-def _rematch(situation: Situation, table: RunTable) -> RacePlan | None:
-    """What a closing race left over buys challengers, who must meet its slots."""
-    assert situation.remaining is not None
-    slots, elites = list(situation.races[-1].slots), situation.elites
-    n_new = min(situation.remaining // max(1, len(slots)), _FINALISTS)
-    if not n_new or not slots:
-        return None
-    return dataclasses.replace(
-        situation.races[-1].plan,
-        n_new=n_new,
-        slots=slots,
-        max_slots=len(slots),
-        n_seen=situation.n_seen,
-        carried=elites,
-        protected_slots=len(slots),
-        min_slots=len(slots),
-        max_elites=_n_finalists(situation, table),
-        kind="race",
-        repeats=True,
-    )
+    def _only_race(self) -> RacePlan:
+        """For a space, a budget or a number of races too small for a model to help."""
+        now, size = self._now, self._now.usual_size
+        if now.remaining is not None:
+            price = self._supply.available(max(now.first_test, math.isqrt(now.remaining) // 2))
+            size = min(max(1, now.remaining // price), now.n_candidates or _MAX_CANDIDATES)
+        if now.untried and self._is_tiny():
+            size = len(self._evidence.points) + now.untried
+        plan = self._to_the_end(
+            self._race(size, now.elites, self._supply.race_length), now.first_test
+        )
+        return dataclasses.replace(plan, max_elites=self._n_finalists())
 
+    def _rematch(self) -> RacePlan | None:
+        """What a closing race left over buys challengers, who must meet its slots."""
+        now, last = self._now, self._now.races[-1]
+        n_new = min((now.remaining or 0) // max(1, len(last.slots)), _FINALISTS)
+        if not n_new or not last.slots:
+            return None
+        return dataclasses.replace(
+            last.plan,
+            n_new=n_new,
+            slots=list(last.slots),
+            max_slots=len(last.slots),
+            n_seen=now.n_seen,
+            carried=now.elites,
+            protected_slots=len(last.slots),
+            min_slots=len(last.slots),
+            max_elites=self._n_finalists(),
+            kind="race",
+            repeats=True,
+        )
 
-def _tie_break(situation: Situation, table: RunTable) -> RacePlan | None:
-    """Spend what is left on telling the elites apart."""
-    elites, n_seen = situation.elites, situation.n_seen
-    if len(elites) < 2 or (situation.remaining or 0) < len(elites):
-        return None
-    old = table.shared_slots(elites)
-    length = min(_MAX_CLOSING_SLOTS, len(old) + situation.supply.available(n_seen + 10**6) - n_seen)
-    if len(old) >= length or (situation.races[-1].slots == old and situation.races[-1].n_runs == 0):
-        return None
-    return RacePlan(
-        n_new=0,
-        slots=old,
-        max_slots=length,
-        n_seen=n_seen,
-        first_test=len(old) + 1,
-        each_test=situation.each_test,
-        carried=elites,
-        min_survivors=1,
-        kind="final",
-        closing=True,
-        slack=None,
-    )
+    def _race(self, size: int, carried: list[int], length: int) -> RacePlan:
+        now, supply, length = self._now, self._supply, self._supply.available(length)
+        if now.untried is not None:
+            size = min(size, len(self._evidence.points) + now.untried)
+        # A slot that was begun and not met has used up one race's time, and would do so again.
+        start = now.n_seen
+        while now.width == 1 and start in self._evidence.by_slot:
+            start += supply.block_size
+        slots = list(range(start, start + length))
+        if supply.limit is not None:
+            # There is one pass of slots, so go round it.
+            met = [
+                *(race.slots for race in now.races[-2:]),
+                *(r.plan.slots for r in now.open_races),
+            ]
+            start = next((own[-1] + 1 for own in reversed(met) if own), 0)
+            slots = [(start + step) % supply.limit for step in range(length)]
+        return RacePlan(
+            n_new=max(1, size - len(carried)),
+            slots=slots,
+            max_slots=length,
+            n_seen=now.n_seen,
+            first_test=min(now.first_test, length),
+            each_test=now.each_test,
+            carried=carried,
+            progress=now.spent / (self._total + 1),
+            slack=_SLACK,
+            repeats=True,
+        )
 
+    def _weighty(self, slots: list[int]) -> list[int]:
+        """Give half of a race to the instances that make up the aggregate, if they disagree."""
+        now, n_kept = self._now, (len(slots) + 1) // 2
+        # Under a budget of time such instances also cost as much more as they weigh.
+        if (
+            self._supply.block_size > 1
+            or now.by_target_time
+            or len(slots) < 2
+            or not K["oversample"]
+        ):
+            return slots
+        weights = self._advice().weights
+        if not weights or len(slots) == self._supply.limit:
+            return slots
+        shares = np.array(list(weights.values()))
+        drawn = self._rng.choice(list(weights), len(slots) - n_kept, p=shares / shares.sum())
+        kept, start = slots[:n_kept], 0 if self._supply.limit else slots[n_kept]
+        for instance in drawn.tolist():
+            slot = next(s for s in count(start) if now.instance_of(s) == instance)
+            if self._supply.limit is None:
+                kept.append(slot)
+                start = slot + 1
+            else:
+                # The last slot says where the next race goes on.
+                kept.insert(0, slot)
+        return kept if len(set(kept)) == len(slots) else slots
 
-def _race(
-    situation: Situation, table: RunTable, size: int, carried: list[int], length: int
-) -> RacePlan:
-    supply, length = situation.supply, situation.supply.available(length)
-    if situation.untried is not None:
-        size = min(size, len(table.points) + situation.untried)
-    start = situation.n_seen
-    # A slot that was begun and not met has used up one race's time, and would use up this one's.
-    while situation.width == 1 and start in table.by_slot:
-        start += supply.block_size
-    slots = list(range(start, start + length))
-    if supply.limit is not None:
-        # There is one pass of slots, so go round it.
-        start = next((race.slots[-1] + 1 for race in reversed(situation.races) if race.slots), 0)
-        slots = [(start + step) % supply.limit for step in range(length)]
-    total = situation.spent + (situation.remaining or 0)
-    return RacePlan(
-        n_new=max(1, size - len(carried)),
-        slots=slots,
-        max_slots=length,
-        n_seen=situation.n_seen,
-        first_test=min(situation.first_test, length),
-        each_test=situation.each_test,
-        carried=carried,
-        progress=situation.spent / (total + 1),
-        slack=_SLACK,
-        leads_on=True,
-        repeats=True,
-    )
+    def _to_the_end(self, plan: RacePlan, first_test: int) -> RacePlan:
+        """The runs that losers save go to the others, until one is left or the budget is spent."""
+        longest = plan.max_slots if self._now.remaining is None else _MAX_CLOSING_SLOTS
+        longest, slots = self._supply.available(longest), plan.slots
+        if (limit := self._supply.limit) is not None:
+            slots = [(slots[0] + step) % limit for step in range(longest)]
+        return dataclasses.replace(
+            plan,
+            slots=slots,
+            max_slots=longest,
+            first_test=min(first_test, longest),
+            min_slots=min(plan.max_slots, self._supply.race_length),
+            min_survivors=1,
+            closing=True,
+        )
 
+    def _shape(self) -> tuple[int, int]:
+        """The candidates and the slots of a search race."""
+        now, limit = self._now, self._supply.limit
+        size = min(max(K["size"], now.spent // 400), _MAX_SIZE)
+        if not now.n_done:
+            size = max(24, 2 * now.n_parameters)
+        size = size * min(self._evidence.n_objectives + 1, 4) // 2
+        length = min(now.spent // _RUNS_PER_SLOT, _MAX_SLOTS)
+        if now.remaining is not None:
+            size = min(size, max(_MIN_SIZE, self._total // (6 * self._shortest)))
+        size = now.n_candidates or size
+        if now.remaining is not None and lag(now):
+            # Running ahead, the model must draw at least as fast as the workers finish.
+            fewest = max(self._total * _SMALLEST_RACE, min(now.width, self._total * _LARGEST_RACE))
+            length = int(
+                min(max(length, fewest / size), self._total * _LARGEST_RACE / size, _MAX_SLOTS)
+            )
+        if limit is not None and limit <= _FEW_INSTANCES:
+            return size, limit
+        return size, max(self._shortest, self._whole(length))
 
-def _to_the_end(situation: Situation, plan: RacePlan, first_test: int) -> RacePlan:
-    """The runs that losers save go to the others, until one is left or the budget is spent."""
-    longest = plan.max_slots if situation.remaining is None else _MAX_CLOSING_SLOTS
-    longest, slots = situation.supply.available(longest), plan.slots
-    if (limit := situation.supply.limit) is not None:
-        slots = [(slots[0] + step) % limit for step in range(longest)]
-    return dataclasses.replace(
-        plan,
-        slots=slots,
-        max_slots=longest,
-        first_test=min(first_test, longest),
-        min_slots=min(plan.max_slots, situation.supply.race_length),
-        min_survivors=1,
-        closing=True,
-    )
+    def _whole(self, n_slots: int) -> int:
+        block = self._supply.block_size
+        return self._supply.available(n_slots // block * block)
 
+    def _n_finalists(self) -> int:
+        affordable = int(K["close"] * self._total / _SLOTS_PER_FINALIST)
+        count = min(max(_FINALISTS, affordable), _MAX_FINALISTS) * self._evidence.n_objectives
+        return min(count, self._now.n_candidates or _MAX_CANDIDATES)
 
-def _size(situation: Situation, table: RunTable) -> int:
-    if situation.n_candidates is not None:
-        return situation.n_candidates
-    size = min(max(_USUAL_SIZE, situation.spent // 100), _MAX_SIZE)
-    if not situation.n_done:
-        size = max(24, 2 * situation.n_parameters)
-    size = max(size * min(table.n_objectives + 1, 4) // 2, 2 * situation.width)
-    if situation.remaining is None:
-        return size
-    total = situation.spent + situation.remaining
-    return min(size, max(_MIN_SIZE, total // (6 * _shortest(situation))))
+    def _reserve(self) -> int:
+        finalists = self._n_finalists()
+        wanted = K["close"] * self._total * min(self._evidence.n_objectives, 2)
+        least = min(finalists * (self._shortest + 2), self._total / 4)
+        return int(min(max(wanted, least), finalists * self._supply.available(_MAX_CLOSING_SLOTS)))
 
-
-def _length(situation: Situation) -> int:
-    if situation.supply.limit is not None and situation.supply.limit <= _FEW_INSTANCES:
-        return situation.supply.limit
-    grown = _whole(situation, min(situation.spent // _RUNS_PER_SLOT, _MAX_SLOTS))
-    return max(_shortest(situation), grown)
-
-
-def _shortest(situation: Situation) -> int:
-    return situation.supply.available(situation.first_test)
-
-
-def _whole(situation: Situation, n_slots: int) -> int:
-    block = situation.supply.block_size
-    return situation.supply.available(n_slots // block * block)
-
-
-def _n_finalists(situation: Situation, table: RunTable) -> int:
-    return min(_FINALISTS * table.n_objectives, situation.n_candidates or _MAX_CANDIDATES)
-
-
-def _reserve(situation: Situation, table: RunTable) -> int:
-    total, finalists = situation.spent + (situation.remaining or 0), _n_finalists(situation, table)
-    wanted = _CLOSING_SHARE * total * min(table.n_objectives, 2)
-    least = min(finalists * (_shortest(situation) + 2), total / 4)
-    return int(min(max(wanted, least), finalists * situation.supply.available(_MAX_CLOSING_SLOTS)))
-
-
-def _is_tiny(situation: Situation, table: RunTable) -> bool:
-    if situation.untried is None or (situation.untried and situation.n_done):
-        return False
-    size = len(table.points) + situation.untried
-    if situation.remaining is None:
-        return size <= situation.usual_size
-    total = situation.spent + situation.remaining
-    if size <= _USUAL_SIZE:
-        return size * _shortest(situation) <= total
-    return (
-        not situation.n_done and size * situation.supply.available(_RUNS_FOR_WHOLE_SPACE) <= total
-    )
+    def _is_tiny(self) -> bool:
+        now = self._now
+        if now.untried is None or (now.untried and now.n_done):
+            return False
+        size = len(self._evidence.points) + now.untried
+        if now.remaining is None:
+            return size <= now.usual_size
+        if size <= _USUAL_SIZE:
+            return size * self._shortest <= self._total
+        runs = size * self._supply.available(_RUNS_FOR_WHOLE_SPACE)
+        return not now.n_done and runs <= self._total

@@ -4,6 +4,7 @@ Its hyperparameters are logarithms: one relevance for each parameter, which scal
 and its share of the distance, and then the four ``SCALES``.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,10 +35,21 @@ def prior(n_parameters: int) -> Floats:
     return np.log([*[_TOTAL_RELEVANCE / n_parameters] * n_parameters, *SCALES.values()])
 
 
-def learn(layout: Layout, observed: Observations, start: Floats, n_steps: int) -> Floats:
-    """Move the hyperparameters from ``start`` towards their posterior mode."""
-    centre = prior(len(layout.names))
+def learn(
+    layout: Layout,
+    observed: Observations,
+    start: Floats,
+    n_steps: int,
+    centre: Floats | None = None,
+    fixed_noise: bool = False,
+) -> Floats:
+    """Move the hyperparameters from ``start`` towards their posterior mode.
+
+    ``centre`` is their prior mean, if not the usual one.
+    """
+    centre = prior(len(layout.names)) if centre is None else centre
     spread = np.array([_RELEVANCE_SPREAD] * len(layout.names) + [1.0] * len(SCALES))
+    spread[-1] = 1e-6 if fixed_noise else 1
 
     def loss(deviations: Floats) -> tuple[float, Floats]:
         value, gradient = Process(layout, observed, centre + spread * deviations).surprise()
@@ -58,7 +70,7 @@ class Process:
     """The posterior, given an observation for each of the layout's rows."""
 
     def __init__(self, layout: Layout, observed: Observations, hyperparameters: Floats) -> None:
-        self._layout, self._observed = layout, observed
+        self._layout, self._amplitude = layout, 1.0
         *relevance, self._interplay, curves, self._roughness, self._noise = np.exp(hyperparameters)
         root = np.sqrt(relevance)
         self._weights = root[layout.position_owner], np.sqrt(curves) * root[layout.curve_owner]
@@ -66,22 +78,40 @@ class Process:
         self._matern, self._slope = _matern(known.position, known.position)
         covariance = self._interplay * self._matern + known.curves @ known.curves.T
         covariance.flat[:: len(covariance) + 1] += self._roughness + _JITTER * self._interplay
-        self._factor = _cholesky(covariance + self._noise * observed.noise)
-        self._dual = linalg.cho_solve((self._factor, True), observed.effects, check_finite=False)
-        self.fitted: Floats = covariance @ self._dual
+        self._prior = covariance
+        self._condition(observed)
+
+    def refitted(self, observed: Observations, amplitude: float = 1.0) -> "Process":
+        """On other observations, with the kernel scaled by ``amplitude``."""
+        other = copy.copy(self)
+        other._amplitude = amplitude
+        other._condition(observed)
+        return other
+
+    def log_likelihood(self) -> float:
+        """Up to a term that the amplitude does not change."""
+        misfit = self._dual @ self._observed.effects
+        return float(-misfit / 2 - np.log(self._factor.diagonal()).sum())
+
+    def variance(self, features: Features) -> Floats:
+        asked = self._weighted(features)
+        whole = self._amplitude * (self._interplay + (asked.curves**2).sum(axis=1))
+        explained = self._explained(self._covariance(self._known, asked))
+        return np.asarray((whole - (explained**2).sum(axis=0)).clip(0))
 
     def mean(self, features: Features) -> Floats:
         position, curves = self._weighted(features)
         interplay = _matern(position, self._known.position)[0] @ self._dual
-        return np.asarray(self._interplay * interplay + curves @ (self._dual @ self._known.curves))
+        total = self._interplay * interplay + curves @ (self._dual @ self._known.curves)
+        return np.asarray(self._amplitude * total)
 
     def samples(self, features: Features, count: int, rng: np.random.Generator) -> Floats:
         """Points x ``count``: each column is one function that the runs so far allow."""
         asked = self._weighted(features)
         cross = self._covariance(self._known, asked)
-        explained = linalg.solve_triangular(self._factor, cross, lower=True, check_finite=False)
+        explained = self._explained(cross)
         covariance = self._covariance(asked, asked) - explained.T @ explained
-        covariance.flat[:: len(covariance) + 1] += _JITTER * self._interplay
+        covariance.flat[:: len(covariance) + 1] += _JITTER * self._amplitude * self._interplay
         deviations = _cholesky(covariance) @ rng.standard_normal((len(covariance), count))
         return np.asarray((self._dual @ cross)[:, None] + deviations)
 
@@ -108,12 +138,23 @@ class Process:
             relevance, scales
         )
 
+    def _condition(self, observed: Observations) -> None:
+        self._observed, covariance = observed, self._amplitude * self._prior
+        self._factor = _cholesky(covariance + self._noise * observed.noise)
+        self._dual = linalg.cho_solve((self._factor, True), observed.effects, check_finite=False)
+        self.fitted: Floats = covariance @ self._dual
+
+    def _explained(self, cross: Floats) -> Floats:
+        return np.asarray(
+            linalg.solve_triangular(self._factor, cross, lower=True, check_finite=False)
+        )
+
     def _weighted(self, features: Features) -> Features:
         return Features(features.position * self._weights[0], features.curves * self._weights[1])
 
     def _covariance(self, a: Features, b: Features) -> Floats:
         interplay = self._interplay * _matern(a.position, b.position)[0]
-        return np.asarray(interplay + a.curves @ b.curves.T)
+        return np.asarray(self._amplitude * (interplay + a.curves @ b.curves.T))
 
 
 def _matern(a: Floats, b: Floats) -> tuple[NDArray[Any], NDArray[Any]]:

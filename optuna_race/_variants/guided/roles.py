@@ -9,7 +9,8 @@ from itertools import chain
 
 from optuna_race._core.draws import Draw, Key, at_point
 from optuna_race._core.statistics.ranks import Floats, Mask, mean_ranks
-from optuna_race._core.variant import DrawSource, Role, Round, TrialRules
+from optuna_race._core.variant import DrawSource, Evidence, Role, Round, TrialRules
+from optuna_race._variants.guided.winner import best_by_value
 
 SCOUT, CHALLENGER = "scout", "challenger"
 # Scouts get this many runs for each one that a challenger may take.
@@ -25,7 +26,9 @@ _LONGEST_GRACE = 10
 class Roles(TrialRules):
     """Gives each trial its role, from what the finished ones show of the objective."""
 
-    def __init__(self) -> None:
+    def __init__(self, evidence: Evidence) -> None:
+        self.by_value = any(aggregate.name != "rank" for aggregate in evidence.aggregates)
+        self._evidence = evidence
         self._raced: set[Key] = set()
         """The configurations that went further than scouts do."""
         self._n_stopped = 0
@@ -81,6 +84,9 @@ class Roles(TrialRules):
         self, role: Role | None, number: int, costs: Floats, test: Callable[[], Mask]
     ) -> str | None:
         if role is None or not _is_scout(role):
+            # A test on ranks must not stop the best by the aggregate.
+            if self.by_value and best_by_value(costs[:, :, None], self._evidence)[-1]:
+                return None
             return super().verdict(role, number, costs, test)
         return None if _stays_ahead(costs, role.quota, number) and test()[-1] else "was outranked"
 

@@ -5,12 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import distance
 
+from optuna_race._core.draws import Chooser
+from optuna_race._core.runs import Axis, Point
 from optuna_race._core.statistics.ranks import Floats, best_first
+from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.layout import Layout
-from optuna_race._variants.guided.process import Process
+from optuna_race._variants.guided.model import Objective
 
 _PARENTS = 12
+_MIN_GAP = 0.5
 _POOL = 200
 _UNIFORM_SHARE = 0.05
 _STEP = 0.2
@@ -29,13 +34,21 @@ class Search:
     """Rows that it returns have a value in every column, in case a condition was misjudged."""
 
     def __init__(
-        self, layout: Layout, processes: Sequence[Process], rng: np.random.Generator
+        self,
+        layout: Layout,
+        objectives: Sequence[Objective],
+        rng: np.random.Generator,
+        baseline: int | None = None,
+        cautious: bool = False,
     ) -> None:
-        self._layout, self._processes, self._rng = layout, processes, rng
-        fitted = np.column_stack([process.fitted for process in processes])
+        """The row ``baseline`` is searched around even if it is not among the leaders."""
+        self._layout, self._objectives, self._rng = layout, objectives, rng
+        fitted = np.column_stack([o.cautious if cautious else o.fitted for o in objectives])
         self.ranking = best_first(fitted)
         """The layout's rows, best first."""
-        self._leaders = layout.rows[self.ranking[: _PARENTS * len(processes)]]
+        self._leaders = layout.rows[self.ranking[: _PARENTS * len(objectives)]]
+        self._cautious = cautious
+        self._baseline = layout.rows[[] if baseline is None else [baseline] * 2]
         spread = np.sqrt(np.ma.masked_invalid(self._leaders).var(axis=0).filled(0))
         self._spread = np.where(spread > 0, spread.clip(_MIN_STEP, _STEP), _STEP)
         leading = fitted[self.ranking[: len(self._leaders)]]
@@ -44,7 +57,9 @@ class Search:
     def thompson(self, count: int) -> Floats:
         """Distinct rows, each the best of a pool under its own draw from the posterior."""
         layout, rng = self._layout, self._rng
-        parents = np.vstack([self._leaders, self.peaks(len(self._leaders) // 2 + 1, n_steps=3)])
+        others = self._other_basins()
+        starts = np.vstack([self._leaders[: len(self._leaders) // 2 + 1], others])
+        parents = np.vstack([self._leaders, self._climbed(starts, 3), others, self._baseline])
         size = max(_POOL, 4 * count)
         pool = self._mutants(parents[rng.integers(len(parents), size=size)])
         n_uniform = int(_UNIFORM_SHARE * size)
@@ -53,7 +68,7 @@ class Search:
         distinct = list({row.tobytes(): index for index, row in enumerate(rows)}.values())
         pool, rows, count = pool[distinct], rows[distinct], min(count, len(distinct))
         features = layout.features(rows)
-        samples = np.stack([p.samples(features, count, rng) for p in self._processes], axis=-1)
+        samples = np.stack([p.samples(features, count, rng) for p in self._objectives], axis=-1)
         values = self._scalar(samples, self._trade_offs(count)) + self._edginess(rows)[:, None]
         chosen = []
         for column in values.T:
@@ -63,7 +78,20 @@ class Search:
 
     def peaks(self, count: int, n_steps: int) -> Floats:
         """Local optima of the posterior mean, climbed to from the leaders; best first."""
-        rows = self._filled(self._leaders[:count])
+        return self._climbed(self._leaders[:count], n_steps)
+
+    def _other_basins(self) -> Floats:
+        """The best candidates that lie far from the leaders and from each other."""
+        places, n_leaders = self._layout.known.position[self.ranking], len(self._leaders)
+        gaps = distance.cdist(places, places[:n_leaders]).min(axis=1)
+        far, found = max(_MIN_GAP, float(np.median(gaps))), []
+        while len(found) < K["basins"] and (gaps > far).any():
+            found.append(int((gaps > far).argmax()))
+            gaps = np.minimum(gaps, distance.cdist(places, places[found[-1:]])[:, 0])
+        return np.asarray(self._layout.rows[[self.ranking[index] for index in found]])
+
+    def _climbed(self, starts: Floats, n_steps: int) -> Floats:
+        rows = self._filled(starts)
         weights, climbers = self._trade_offs(len(rows)), np.arange(len(rows))
         values = self._expected(rows[None], weights)[0]
         for _ in range(n_steps):
@@ -85,13 +113,15 @@ class Search:
         """Moves x climbers, from moves x climbers x parameters."""
         flat = self._layout.as_run(rows.reshape(-1, rows.shape[2]))
         features = self._layout.features(flat)
-        means = np.column_stack([process.mean(features) for process in self._processes])
+        means = np.column_stack(
+            [objective.mean(features, self._cautious) for objective in self._objectives]
+        )
         values = self._scalar(means.reshape(*rows.shape[:2], -1), weights)
         # Many moves change nothing, and rounding errors must not be what breaks those ties.
         return (values + self._edginess(flat).reshape(values.shape)).round(_DECIMALS)
 
     def _trade_offs(self, count: int) -> Floats:
-        return self._rng.dirichlet(np.ones(len(self._processes)), count)
+        return self._rng.dirichlet(np.ones(len(self._objectives)), count)
 
     def _scalar(self, values: Floats, weights: Floats) -> Floats:
         """Augmented Chebyshev over the last axis, in the units of a single objective's scores."""
@@ -137,6 +167,20 @@ class Search:
         moved = np.where(self._layout.n_choices > 0, rng.random(shape), numbers)
         columns = rng.integers(shape[2], size=shape[:2])
         return np.where(columns[:, :, None] == np.arange(shape[2]), moved, rows), columns
+
+
+def near(point: Point, rng: np.random.Generator) -> Chooser:
+    """A few of its parameters changed, and the others kept."""
+    rate = math.exp(rng.uniform(-math.log(max(2, len(point))), 0))
+
+    def choose(name: str, axis: Axis) -> float:
+        if name in point and rng.random() >= rate:
+            return point[name]
+        if name in point and axis.ordered:
+            return float(_reflected(np.array(point[name] + _STEP * rng.standard_normal())))
+        return rng.random()
+
+    return choose
 
 
 def _reflected(coordinates: Floats) -> Floats:

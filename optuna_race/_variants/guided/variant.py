@@ -1,29 +1,27 @@
-"""Candidates from a model of all results so far, the losers' included. See docs/guided.md."""
+"""Candidates from a model of all results so far, the losers' included."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from functools import cache
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from optuna_race._core.draws import Draw, at_point, sobol_draws, uniform_draws
 from optuna_race._core.plan import RacePlan, RaceRecord, Situation
-from optuna_race._core.statistics.ranks import Floats, best_first
+from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 from optuna_race._core.variant import Evidence, Round, TrialRules, Variant
-from optuna_race._variants.guided.evidence import gather, window
-from optuna_race._variants.guided.layout import Layout
-from optuna_race._variants.guided.plan import ceiling, guided_plan
-from optuna_race._variants.guided.process import SCALES, Observations, Process, learn, prior
+from optuna_race._variants.guided import plan as planning
+from optuna_race._variants.guided.knobs import K
+from optuna_race._variants.guided.model import Model, model_of, one_thread
 from optuna_race._variants.guided.roles import Roles
-from optuna_race._variants.guided.search import Search
+from optuna_race._variants.guided.search import Search, near
+from optuna_race._variants.guided.winner import best_by_value, with_winner_first
 
 _MIN_CANDIDATES = 4
 _MIN_STREAMING_CANDIDATES = 10
 # Hyperparameters are learnt again once the candidates have grown by this factor.
 _GROWTH = 1.25
-_FIRST_STEPS, _LATER_STEPS = 25, 8
 _MAX_BATCH = 128
 _SPARE_DRAWS = 8
 # When this many batches were all repeats or forbidden, the model has nothing more to offer.
@@ -40,48 +38,34 @@ class Guided(Variant):
     def plan(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
     ) -> RacePlan | None:
-        return guided_plan(situation, evidence)
+        latest = situation.open_races or situation.races
+        advice = partial(self._advice, evidence, latest[-1].model if latest else None)
+        return planning.Planner(situation, evidence, advice, rng).plan()
 
     def pilot_ceiling(self, situation: Situation) -> float | None:
-        return ceiling(situation)
+        return planning.ceiling(situation)
 
-    def elites(
-        self, evidence: Evidence, race: RaceRecord, survivors: list[int], last: bool
-    ) -> list[int]:
-        if race.plan.kind == "race" and race.slots:
-            survivors = by_model(evidence, race.model, survivors)
-        return survivors[: race.plan.max_elites]
-
-    def trial_rules(self, evidence: Evidence) -> TrialRules:
-        return Roles()
+    def lag(self, situation: Situation) -> int:
+        return planning.lag(situation)
 
     def fit(self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator) -> Any:
-        size = len(evidence.points)
+        size = len(evidence.latest_race)
         if model is not None and size < _GROWTH * model["candidates"] and not round_.closing:
             return model
-        candidates = window(evidence, round_.elites)
-        if not _can_model(evidence, candidates, round_):
+        if not _can_model(evidence, round_.one_by_one):
             return model
-        n_steps = _FIRST_STEPS if model is None else _LATER_STEPS
-        objectives = []
-        with _one_thread():
-            layout, observations = _prepare(evidence, candidates)
-            for objective, observed in enumerate(observations):
-                found = learn(layout, observed, _unpack(model, objective, layout), n_steps)
-                objectives.append(_pack(found, layout))
-        return {"candidates": size, "objectives": objectives}
+        return Model(evidence, model, round_.elites, learning=True).settings
 
     def draws(
         self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator
     ) -> Iterator[Draw]:
-        candidates = window(evidence, round_.elites)
-        if not _can_model(evidence, candidates, round_):
-            yield from sobol_draws(
-                list(evidence.axes), 1 if round_.one_by_one else round_.n_new, rng
-            )
-        with _one_thread():
-            layout, processes = _posterior(evidence, candidates, model)
-            search = Search(layout, processes, rng)
+        if not _can_model(evidence, round_.one_by_one):
+            yield from _first_draws(evidence, round_, rng)
+        fitted = model_of(evidence, model, round_.elites)
+        layout, candidates = fitted.layout, fitted.candidates
+        with one_thread():
+            start = candidates.index(evidence.baseline) if evidence.baseline in candidates else None
+            search = Search(layout, fitted.objectives, rng, start, cautious=round_.closing)
             n_peaks = 2 * evidence.n_objectives
             peaks = search.peaks(3 * n_peaks, _CLOSING_STEPS) if round_.closing else layout.rows[:0]
         for row in peaks[:n_peaks]:
@@ -92,67 +76,52 @@ class Guided(Variant):
                     yield Draw(at_point(evidence.points[candidates[index]], rng))
         wanted = 1 if round_.one_by_one else round_.n_new
         for _ in range(wanted // _MAX_BATCH + _SPARE_BATCHES):
-            with _one_thread():
+            with one_thread():
                 rows = search.thompson(min(wanted, _MAX_BATCH) + _SPARE_DRAWS)
             for row in rows:
                 yield Draw(at_point(layout.point(row), rng))
         yield from uniform_draws(rng)
 
+    def spared(self, plan: RacePlan, costs: Floats, kept: Mask, evidence: Evidence) -> Mask:
+        """A test on ranks must not remove the best by the aggregate, nor the model's favourite."""
+        if kept.all() or all(aggregate.name == "rank" for aggregate in evidence.aggregates):
+            return kept
+        spared = kept | best_by_value(costs, evidence)
+        spared[0] |= plan.closing and plan.kind == "race" and bool(plan.carried)
+        return spared
 
-def by_model(evidence: Evidence, model: Any, survivors: list[int]) -> list[int]:
-    """Order survivors by the posterior mean, which knows far more than a short race does."""
-    if not evidence.axes or all(len(evidence.costs[c]) == len(evidence.by_slot) for c in survivors):
-        # They have all met every slot there is, so the race's own order stands.
-        return survivors
-    candidates = window(evidence, survivors)
-    with _one_thread():
-        _, processes = _posterior(evidence, candidates, model)
-    rows = np.searchsorted(candidates, survivors)
-    return [survivors[i] for i in best_first(np.column_stack([p.fitted[rows] for p in processes]))]
+    def elites(
+        self, evidence: Evidence, race: RaceRecord, survivors: list[int], last: bool
+    ) -> list[int]:
+        # Those who have met every slot there is are known better than any model knows them.
+        known = all(len(evidence.runs[c]) == len(evidence.by_slot) for c in survivors)
+        model = None
+        if race.plan.kind != "pilot" and race.slots and not known and _can_model(evidence):
+            model = model_of(evidence, race.model, survivors)
+            rows = np.searchsorted(model.candidates, survivors)
+            survivors = [survivors[index] for index in best_first(model.fitted[rows])]
+        if last and race.slots and K["pick"]:
+            survivors = with_winner_first(evidence, survivors, model)
+        return survivors[: race.plan.max_elites]
 
+    def trial_rules(self, evidence: Evidence) -> TrialRules:
+        return Roles(evidence)
 
-def _can_model(evidence: Evidence, candidates: Sequence[int], round_: Round) -> bool:
-    needed = _MIN_STREAMING_CANDIDATES if round_.one_by_one else _MIN_CANDIDATES
-    return bool(evidence.axes) and len(candidates) >= needed
-
-
-def _prepare(evidence: Evidence, candidates: list[int]) -> tuple[Layout, list[Observations]]:
-    points = [evidence.points[candidate] for candidate in candidates]
-    return Layout(evidence.axes, points), gather(evidence, candidates)
-
-
-def _posterior(
-    evidence: Evidence, candidates: list[int], model: Any
-) -> tuple[Layout, list[Process]]:
-    layout, observations = _prepare(evidence, candidates)
-    return layout, [
-        Process(layout, observed, _unpack(model, objective, layout))
-        for objective, observed in enumerate(observations)
-    ]
-
-
-def _pack(hyperparameters: Floats, layout: Layout) -> dict[str, Any]:
-    values = hyperparameters.round(3).tolist()
-    relevance = dict(zip(layout.names, values[: -len(SCALES)], strict=True))
-    return {"relevance": relevance, **dict(zip(SCALES, values[-len(SCALES) :], strict=True))}
+    def _advice(self, evidence: Evidence, settings: Any) -> planning.Advice:
+        if not _can_model(evidence):
+            return planning.Advice([], {})
+        model = model_of(evidence, settings)
+        favourites = [model.candidates[index] for index in best_first(model.fitted)]
+        return planning.Advice(favourites, model.objectives[0].weights)
 
 
-def _unpack(model: Any, objective: int, layout: Layout) -> Floats:
-    """Parameters that have turned up since the model was stored start at the prior."""
-    usual = prior(len(layout.names))
-    if model is None:
-        return usual
-    stored = model["objectives"][objective]
-    relevance = [stored["relevance"].get(name, usual[0]) for name in layout.names]
-    return np.array([*relevance, *(stored[name] for name in SCALES)])
+def _can_model(evidence: Evidence, one_by_one: bool = False) -> bool:
+    needed = _MIN_STREAMING_CANDIDATES if one_by_one else _MIN_CANDIDATES
+    return bool(evidence.axes) and len(evidence.latest_race.keys() & evidence.points) >= needed
 
 
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()
-
-
-def _one_thread() -> AbstractContextManager[Any]:
-    """The cores belong to the workers, and sums must not depend on the number of threads."""
-    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit
+def _first_draws(evidence: Evidence, round_: Round, rng: np.random.Generator) -> Iterator[Draw]:
+    """An even spread, and with a baseline every third draw near that."""
+    spread = sobol_draws(list(evidence.axes), 1 if round_.one_by_one else round_.n_new, rng)
+    for is_near in cycle((False, False, round_.baseline is not None)):
+        yield Draw(near(round_.baseline or {}, rng)) if is_near else next(spread)

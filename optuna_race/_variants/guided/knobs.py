@@ -1,0 +1,26 @@
+from typing import Any
+
+K: dict[str, Any] = {
+    "lag": 10,
+    "oversample": 1,
+    "interplay": 1,
+    "risk": 1,
+    "thr": 10.0,
+    "kappa": 1.0,
+    "ramp": 2.0,
+    "beta": 0,
+    "out": 0.7,
+    "dis": 0.3,
+    "pick": 1,
+    "rlearn": 1,
+    "S": 0,
+    "close": 0.08,
+    "rthom": 1,
+    "size": 16,
+    "base": 1,
+    "add": 0,
+    "shape": 1.0,
+    "full": 1,
+    "hard": 1,
+    "basins": 4,
+}
