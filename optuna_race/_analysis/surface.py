@@ -13,11 +13,12 @@ from optuna_race._analysis.offsets import Offsets, fit_offsets, two_way_fit
 from optuna_race._analysis.record import Costs, Indices, StudyRecord
 from optuna_race._core.runs import Axis
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._variants.guided.evidence import WINDOW, window
 from optuna_race._variants.guided.layout import Layout
 from optuna_race._variants.guided.process import Process, learn, prior
 
 _LEARNING_STEPS = 30
+# The process costs the cube of its candidates. Neighbours share slots, so they come in stretches.
+_WINDOW, _STRETCH = 480, 16
 # Ranks are relative to the company, so each slot's offset is nearly free.
 _RANK_VARIANCES = 0.01, 5.0
 # Sums of costs must not overflow.
@@ -48,7 +49,7 @@ class Surface:
         table = record.table
         # A study without parameters has one candidate, and the model needs a column.
         axes = table.axes or {"": Axis(0, True)}
-        modelled = np.flatnonzero(np.isin(costs.candidates, window(table, wanted)))
+        modelled = _window(costs.candidates, wanted)
         self.layout = Layout(axes, [table.points[costs.candidates[i]] for i in modelled])
         self.rows = np.array(
             [[table.points[c].get(n, np.nan) for n in self.layout.names] for c in costs.candidates]
@@ -67,8 +68,8 @@ class Surface:
         """Candidates x ``count``: each column is one set of effects that the runs allow."""
         effects = np.empty((len(self.rows), count))
         others = np.setdiff1d(np.arange(len(self.rows)), self._modelled)
-        for start in range(0, len(others), WINDOW):
-            rows = others[start : start + WINDOW]
+        for start in range(0, len(others), _WINDOW):
+            rows = others[start : start + _WINDOW]
             effects[rows] = self.process.samples(self.layout.features(self.rows[rows]), count, rng)
         effects[others] += np.sqrt(self._roughness) * rng.standard_normal((len(others), count))
         smooth = self.process.samples(self.layout.known, count, rng)
@@ -114,6 +115,15 @@ class Surface:
         """Without what their slots add."""
         costs = self.costs
         return np.asarray(scores - two_way_fit(costs.who, costs.slot, scores)[0][costs.slot])
+
+
+def _window(candidates: list[int], wanted: Sequence[int]) -> Indices:
+    """The rows to model: the ``wanted``, and stretches from the first candidate to the last."""
+    if len(candidates) <= _WINDOW:
+        return np.arange(len(candidates))
+    starts = np.linspace(0, len(candidates) - _STRETCH, _WINDOW // _STRETCH).astype(int)
+    stretches = starts[:, None] + np.arange(_STRETCH)
+    return np.union1d(stretches, np.flatnonzero(np.isin(candidates, wanted)))
 
 
 def _unit(costs: Costs, values: Floats, aggregate: str) -> float:
