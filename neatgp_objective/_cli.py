@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -26,7 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     journal = shlex.quote(str(arguments.journal))
-    print(f"\nEvery run is in the journal. See it with: optuna-dashboard {journal}")
+    print(f"\nEvery run is in {journal}. To see the study in a browser:")
+    if importlib.util.find_spec("optuna_dashboard") is None:
+        print("  pip install optuna-dashboard")
+    print(f"  optuna-dashboard {journal}")
     return 0
 
 

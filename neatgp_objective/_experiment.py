@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
@@ -13,7 +14,6 @@ from optuna.trial import FrozenTrial
 import optuna_race
 from neatgp_objective._evolve import evolve
 from neatgp_objective._objective import RANGES, NeatGPObjective, error_floor, geometric_mean
-from optuna_race._core.text import text_table
 
 _MOST_SHOWN = 5
 
@@ -40,7 +40,7 @@ def run_experiment(arguments: argparse.Namespace, executor: Executor | None) -> 
         n_races=arguments.races,
         n_jobs=n_jobs,
         executor=executor,
-        show_progress_bar=True,
+        show_progress_bar=sys.stderr.isatty(),
     )
     elites = optuna_race.elites(study)
     print(f"\n{len(elites)} elite(s). The best is trial {elites[0].number}: {elites[0].params}")
@@ -92,7 +92,8 @@ def _table(validation: optuna_race.Validation, floor: float) -> str:
         ]
         for entry in [validation.baseline, *validation.entries]
     ]
-    table = text_table(rows, align=str.rjust)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
     return f"{table}\n\nErrors are geometric means; sizes are mean nodes a tree."
 
 

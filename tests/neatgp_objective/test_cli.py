@@ -37,6 +37,18 @@ def test_it_prints_the_elites_beside_the_manual_setting_and_resumes(tmp_path, mo
     assert optuna_race.runs(study) == runs
 
 
+@pytest.mark.parametrize("has_dashboard", [False, True])
+def test_a_log_gets_no_progress_bar_and_advice_that_works(
+    has_dashboard, tmp_path, monkeypatch, capsys
+):
+    if not has_dashboard:
+        monkeypatch.setitem(sys.modules, "optuna_dashboard", None)
+    assert main([*SMALL, "--repeats", "0", "--jobs", "1", "--journal", str(tmp_path / "j")]) == 0
+    out, err = capsys.readouterr()
+    assert ("pip install optuna-dashboard" in out) != has_dashboard
+    assert "\r" not in out + err
+
+
 def test_with_size_it_shows_the_front(tmp_path, capsys):
     assert main([*SMALL, "--with-size", "--jobs", "1", "--journal", str(tmp_path / "j")]) == 0
     shown = {int(row.split()[1]) for row in table_in(capsys.readouterr().out)[2:] if row}
