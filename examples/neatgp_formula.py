@@ -1,4 +1,4 @@
-"""Find a formula for a table of your own: the period of a pendulum."""
+"""Find a formula for a table of your own: the period of a pendulum, measured with noise."""
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,12 @@ table = pd.DataFrame(
         "mass": rng.uniform(0.1, 5, 300),  # plays no part
     }
 )
-period = 2 * np.pi * np.sqrt(table["length"] / table["gravity"])
+period = 2 * np.pi * np.sqrt(table["length"] / table["gravity"]) + rng.normal(0, 0.02, 300)
 
-model = NeatGPRegressor(
-    functions=["add", "sub", "mul", "div", "sqrt"], linear_scaling=True, random_state=0
-)
-model.fit(table[:200], period[:200])
+model = NeatGPRegressor(random_state=0).fit(table[:200], period[:200])
 print("period =", model.formula_)
-print("in SymPy:", model.to_sympy(protected=False))
 print(f"R^2 on new rows: {model.score(table[200:], period[200:]):.6f}")
+
+print("\nnodes  training RMSE  formula")
+for entry in model.front_:
+    print(f"{entry.size:5}  {entry.train_rmse:13.4f}  {entry.formula}")

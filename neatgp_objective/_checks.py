@@ -19,7 +19,7 @@ _LARGEST_TARGET = 1e150
 
 def _finite_array(name: str, values: ArrayLike) -> Floats:
     try:
-        if np.iscomplexobj(values):
+        if np.iscomplexobj(np.asarray(values)):
             raise TypeError("it is complex")
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -56,6 +56,24 @@ def checked_data(X: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
     if np.abs(target).max() > _LARGEST_TARGET:
         raise ValueError(f"y exceeds {_LARGEST_TARGET:g}, so its squares overflow. Rescale it.")
     return inputs, target
+
+
+def checked_weights(sample_weight: ArrayLike, n_rows: int) -> Floats:
+    weights = _finite_array("sample_weight", sample_weight)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"sample_weight must hold one number for each row of X: expected the shape "
+            f"({n_rows},), got {weights.shape}."
+        )
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError("sample_weight must have no negative weight, and not all weights zero.")
+    return np.broadcast_to(weights, n_rows)
+
+
+def checked_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ValueError(f"{name} must be a positive number of seconds, got {value!r}.")
+    return float(value)
 
 
 def checked_count(name: str, value: object, least: int) -> int:

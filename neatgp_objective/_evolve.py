@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from deap import gp
@@ -22,6 +22,7 @@ from neatgp_objective._engine.forest import SIZE, Prefix, new_forest, plant, rea
 from neatgp_objective._engine.jit import Floats, interpreted
 from neatgp_objective._engine.rng import new_rng
 from neatgp_objective._primitives import (
+    NAME_OF_SYMBOL,
     PAPER_FUNCTIONS,
     deap_tree,
     primitive_set,
@@ -52,6 +53,14 @@ class Evolution:
     _functions: tuple[str, ...] = dataclasses.field(repr=False)
     _n_inputs: int = dataclasses.field(repr=False)
     _n_nodes_evaluated: int = dataclasses.field(repr=False)
+    _first_input: int = dataclasses.field(default=kernels.N_FUNCTIONS, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Inputs are numbered after the functions, of which version 0.1 had twelve.
+        first = state.get("_first_input", 12)
+        shift = kernels.N_FUNCTIONS - first
+        prefix = tuple((symbol + shift * (symbol >= first), c) for symbol, c in state["_prefix"])
+        self.__dict__.update(state, _prefix=prefix, _first_input=kernels.N_FUNCTIONS)
 
     @functools.cached_property
     def pset(self) -> gp.PrimitiveSet:
@@ -103,7 +112,8 @@ def evolve(
         population_size: The number of trees.
         n_generations: The number of generations after the first.
         seed: The same seed gives the same result on the same kind of processor.
-        functions: Names from add, sub, mul, div, sin, cos, log, sqrt, tan, tanh, exp and square.
+        functions: Names from add, sub, mul, div, sin, cos, log, sqrt, tan, tanh, exp, square,
+            abs, min, max and pow.
         crossover: ``"neat"`` mixes two parents position by position instead of moving a subtree.
         p_top_parent: The chance that a child's first parent is the best one left, not a random one.
         linear_scaling: Judge each tree by its best ``slope * tree + intercept``, and return that.
@@ -123,35 +133,56 @@ def evolve(
         cache_mb=cache_mb,
     )
     X, y = _checks.checked_data(X, y)
+    outcome = run_engine(X, y, None, options, _checks.checked_seed(seed))
+    return summarise(outcome, X, y, None, options)
+
+
+def run_engine(
+    X: Floats,
+    y: Floats,
+    weights: Floats | None,
+    options: _checks.Options,
+    seed: int | None,
+    deadline: float = math.inf,
+) -> loop.Outcome:
     useful_bytes = _USEFUL_OUTPUTS_PER_TREE * options.population_size * (y.nbytes + 64)
-    outcome = loop.run(
+    return loop.run(
         regression_symbols(options.functions, X.shape[1]),
-        new_data(X, y, options.linear_scaling),
+        new_data(X, y, options.linear_scaling, weights),
         options.settings,
         population_size=options.population_size,
         n_generations=options.n_generations,
         cache_bytes=min(options.cache_bytes, useful_bytes),
-        rng=new_rng(_checks.checked_seed(seed)),
+        rng=new_rng(seed),
+        deadline=deadline,
     )
-    return summarise(outcome, X, y, options.functions, options.linear_scaling)
 
 
 def summarise(
-    outcome: loop.Outcome, X: Floats, y: Floats, functions: tuple[str, ...], linear_scaling: bool
+    outcome: loop.Outcome,
+    X: Floats,
+    y: Floats,
+    weights: Floats | None,
+    options: _checks.Options,
+    prefix: Prefix | None = None,
 ) -> Evolution:
+    """Describe a run by its best tree, or by a ``prefix`` that was derived from its trees."""
     forest, population, n_trees, n_nodes = outcome
     sizes = forest.nodes[population.roots, SIZE]
-    best = np.lexsort((sizes, population.costs))[0]
-    prefix: Prefix = tuple(read_prefix(forest, population.roots[best]))
-    if linear_scaling:
-        prefix, functions = _scaled(prefix, X, y), (*functions, "add", "mul")
+    if prefix is None:
+        best = np.lexsort((sizes, population.costs))[0]
+        prefix = tuple(read_prefix(forest, population.roots[best]))
+        if options.linear_scaling:
+            prefix = _scaled(prefix, X, y, weights)
+    used = (NAME_OF_SYMBOL[symbol] for symbol, _ in prefix if symbol < kernels.N_FUNCTIONS)
+    scaling = ("add", "mul") if options.linear_scaling else ()
     return Evolution(
-        train_rmse=rmse(tree_output(prefix, X), y),
+        train_rmse=rmse(tree_output(prefix, X), y, weights),
         mean_size=float(sizes.mean()),
         n_species=int(np.count_nonzero(population.species.size)),
         n_evaluations=n_trees,
         _prefix=prefix,
-        _functions=functions,
+        _functions=tuple(dict.fromkeys((*options.functions, *scaling, *used))),
         _n_inputs=X.shape[1],
         _n_nodes_evaluated=n_nodes,
     )
@@ -165,23 +196,25 @@ def tree_output(prefix: Prefix, X: Floats) -> Floats:
     return out
 
 
-def rmse(output: Floats, y: Floats) -> float:
+def rmse(output: Floats, y: Floats, weights: Floats | None = None) -> float:
     """The root mean squared error, with infinity in place of NaN."""
     with np.errstate(over="ignore", invalid="ignore"):
-        error = math.sqrt(np.mean((output - y) ** 2))
+        error = math.sqrt(np.average((output - y) ** 2, weights=weights))
     return math.inf if math.isnan(error) else error
 
 
-def _scaled(prefix: Prefix, X: Floats, y: Floats) -> Prefix:
+def _scaled(prefix: Prefix, X: Floats, y: Floats, weights: Floats | None) -> Prefix:
     """Return the tree ``slope * tree + intercept`` that fits best."""
     output = tree_output(prefix, X)
+    mean = float(np.average(y, weights=weights))
     with np.errstate(all="ignore"):
         origin = output[0]
         d = output - origin
-        slope = interpreted(best_slope)(len(y), origin, d.sum(), d @ d, d @ (y - y.mean()))
+        wd = d if weights is None else d * weights / weights.mean()
+        slope = interpreted(best_slope)(len(y), origin, wd.sum(), wd @ d, wd @ (y - mean))
     constant = kernels.N_FUNCTIONS + X.shape[1]
     if slope == 0 or not math.isfinite(slope):
-        return ((constant, float(y.mean())),)
-    intercept = float(y.mean() - slope * output.mean())
+        return ((constant, mean),)
+    intercept = float(mean - slope * np.average(output, weights=weights))
     product = ((kernels.MUL, 0.0), (constant, float(slope)), *prefix)
     return ((kernels.ADD, 0.0), *product, (constant, intercept))

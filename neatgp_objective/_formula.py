@@ -15,7 +15,7 @@ _SUM, _PRODUCT, _ATOM = range(3)
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def _fold(
+def fold(
     prefix: Prefix, inputs: Sequence[T], constant: Callable[[float], T], call: Callable[..., T]
 ) -> T:
     stack: list[T] = []
@@ -44,18 +44,25 @@ def _call_as_text(name: str, a: _Text, b: _Text | None = None) -> _Text:
         if name == "square":
             return _Text(f"{a.binding(_ATOM)}**2", _PRODUCT)
         return _Text(f"{name}({argument})", _ATOM)
+    if name not in _OPERATORS:
+        first = f"abs({a.text})" if name == "pow" else a.text
+        return _Text(f"{name}({first}, {b.text})", _ATOM)
     binds = _SUM if name in ("add", "sub") else _PRODUCT
     return _Text(f"{a.binding(binds)} {_OPERATORS[name]} {b.binding(binds + 1)}", binds)
 
 
+def quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def as_text(prefix: Prefix, names: Sequence[str]) -> str:
-    """Infix notation, with constants to six digits and odd column names in backticks."""
-    inputs = [_Text(name if name.isidentifier() else f"`{name}`", _ATOM) for name in names]
+    """The tree node for node, in infix notation, with constants to six digits."""
+    inputs = [_Text(quoted(name), _ATOM) for name in names]
 
     def constant(value: float) -> _Text:
         return _Text(f"{value:.6g}", _SUM if value < 0 else _ATOM)
 
-    return _fold(prefix, inputs, constant, _call_as_text).text
+    return fold(prefix, inputs, constant, _call_as_text).text
 
 
 def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
@@ -75,6 +82,14 @@ def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
         # 0 ** |x| is 1 at 0 and 0 elsewhere. Nested Piecewise conditions take exponential time.
         return x + sympy.Pow(0, size(x), evaluate=False) if protected else x
 
+    def power(a: Any, b: Any) -> Any:
+        if b.is_number:
+            return size(unless_zero(a) if b < 0 else a) ** b
+        if not protected:
+            return size(a) ** b
+        at_zero = sympy.Pow(0, size(a), evaluate=False) * sympy.Heaviside(-b, 0)
+        return (size(a) + at_zero) ** b
+
     functions: dict[str, Callable[..., Any]] = {
         "add": lambda a, b: a + b,
         "sub": lambda a, b: a - b,
@@ -83,10 +98,14 @@ def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:
         "log": lambda a: sympy.log(size(unless_zero(a))),
         "sqrt": lambda a: sympy.sqrt(size(a)),
         "square": lambda a: a**2,
+        "abs": size,
+        "min": lambda a, b: sympy.Min(a, b, evaluate=False),
+        "max": lambda a, b: sympy.Max(a, b, evaluate=False),
+        "pow": power,
     }
 
     def call(name: str, *arguments: Any) -> Any:
         return (functions.get(name) or getattr(sympy, name))(*arguments)
 
     inputs = [sympy.Symbol(name) for name in names]
-    return _fold(prefix, inputs, lambda value: sympy.Float(value, 17), call)
+    return fold(prefix, inputs, lambda value: sympy.Float(value, 17), call)

@@ -25,6 +25,10 @@ def protected_sqrt(a: Any) -> Any:
     return np.sqrt(np.abs(a))
 
 
+def protected_power(a: Any, b: Any) -> Any:
+    return np.power(np.where((a == 0) & (b < 0), 1.0, np.abs(a)), b)
+
+
 def random_constant() -> float:
     return random.uniform(-1.0, 1.0)
 
@@ -48,9 +52,17 @@ FUNCTIONS = {
     "tanh": Function(kernels.TANH, 1, np.tanh),
     "exp": Function(kernels.EXP, 1, np.exp),
     "square": Function(kernels.SQUARE, 1, np.square),
+    "abs": Function(kernels.ABS, 1, np.abs),
+    "min": Function(kernels.MIN, 2, np.minimum),
+    "max": Function(kernels.MAX, 2, np.maximum),
+    "pow": Function(kernels.POW, 2, protected_power),
 }
 NAME_OF_SYMBOL = {function.symbol: name for name, function in FUNCTIONS.items()}
 PAPER_FUNCTIONS = ("add", "sub", "mul", "div", "sin", "cos", "log", "sqrt", "tan", "tanh")
+REGRESSOR_FUNCTIONS = (
+    *("add", "sub", "mul", "div", "square", "sqrt", "pow"),
+    *("exp", "log", "sin", "cos", "tanh", "abs"),
+)
 
 
 def regression_symbols(functions: Sequence[str], n_inputs: int) -> Symbols:

@@ -36,6 +36,7 @@ class Data(NamedTuple):
     column_step: int
     y: Floats  # centred if `linear_scaling`
     linear_scaling: bool
+    weights: Floats  # with a mean of 1, or empty
 
 
 class Evaluator(NamedTuple):
@@ -50,14 +51,17 @@ class Evaluator(NamedTuple):
     counters: Ints
 
 
-def new_data(X: Floats, y: Floats, linear_scaling: bool = False) -> Data:
+def new_data(
+    X: Floats, y: Floats, linear_scaling: bool = False, weights: Floats | None = None
+) -> Data:
     if not (X.flags.c_contiguous or X.flags.f_contiguous) or not X.flags.aligned:
         X = X.copy()
     row_step, column_step = (X.shape[1], 1) if X.flags.c_contiguous else (1, X.shape[0])
     flat_x = X.ravel(order="K")
     flat_x.flags.writeable = False  # one type for numba, whether or not X itself is read-only
-    target = y - y.mean() if linear_scaling else y.copy()
-    return Data(flat_x, row_step, column_step, target, linear_scaling)
+    target = y - np.average(y, weights=weights) if linear_scaling else y.copy()
+    weights = np.empty(0) if weights is None else weights / weights.mean()
+    return Data(flat_x, row_step, column_step, target, linear_scaling, weights)
 
 
 def new_evaluator(forest: Forest, data: Data, cache_bytes: int) -> Evaluator:
@@ -203,6 +207,28 @@ def _moments(output: Floats, origin: float, y: Floats) -> tuple[float, float, fl
     return d_sum, dd_sum, dy_sum, yy_sum
 
 
+@reordered
+def _weighted_moments(
+    output: Floats, origin: float, y: Floats, weights: Floats
+) -> tuple[float, float, float, float]:
+    d_sum = dd_sum = dy_sum = yy_sum = 0.0
+    for i in range(len(y)):
+        d = output[i] - origin
+        d_sum += weights[i] * d
+        dd_sum += weights[i] * d * d
+        dy_sum += weights[i] * d * y[i]
+        yy_sum += weights[i] * y[i] * y[i]
+    return d_sum, dd_sum, dy_sum, yy_sum
+
+
+@reordered
+def _weighted_squared_error(output: Floats, y: Floats, weights: Floats) -> float:
+    total = 0.0
+    for i in range(len(y)):
+        total += weights[i] * (output[i] - y[i]) * (output[i] - y[i])
+    return total
+
+
 @inlined
 def best_slope(n: int, origin: float, d_sum: float, dd_sum: float, dy_sum: float) -> float:
     """The least-squares slope for a centred target, from :func:`_moments`."""
@@ -216,19 +242,25 @@ def training_error(forest: Forest, evaluator: Evaluator, root: int) -> float:
     """Return the tree's RMSE, or ``WORST_COST`` if that is not finite."""
     _meet_new_nodes(forest, evaluator)
     if math.isnan(evaluator.errors[root]):
-        y = evaluator.data.y
+        y, weights = evaluator.data.y, evaluator.data.weights
         length = _plan(forest, evaluator, root)
         total = origin = d_sum = dd_sum = dy_sum = 0.0
         for start in range(0, len(y), BLOCK):
             n = min(BLOCK, len(y) - start)
             _run(forest, evaluator, length, start, n)
             output = evaluator.memory[_at_row(_address(evaluator, root, 0), start) :]
+            target = y[start : start + n]
             if evaluator.data.linear_scaling:
                 origin = output[0] if start == 0 else origin
-                d, dd, dy, yy = _moments(output, origin, y[start : start + n])
+                if len(weights) > 0:
+                    d, dd, dy, yy = _weighted_moments(output, origin, target, weights[start:])
+                else:
+                    d, dd, dy, yy = _moments(output, origin, target)
                 d_sum, dd_sum, dy_sum, total = d_sum + d, dd_sum + dd, dy_sum + dy, total + yy
+            elif len(weights) > 0:
+                total += _weighted_squared_error(output, target, weights[start:])
             else:
-                total += _squared_error(output, y[start : start + n])
+                total += _squared_error(output, target)
         total -= best_slope(len(y), origin, d_sum, dd_sum, dy_sum) * dy_sum
         finite = math.isfinite(total + dd_sum)
         evaluator.errors[root] = math.sqrt(max(total, 0.0) / len(y)) if finite else WORST_COST

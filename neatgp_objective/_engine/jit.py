@@ -44,6 +44,14 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return compiled(function, forceinline=True)
 
 
+def merged(function: Callable[P, R]) -> Callable[P, R]:
+    """Like :func:`compiled`, for a function with one caller and large callees.
+
+    LLVM optimises all of a function's callees again at each level of calls. This saves a level.
+    """
+    return compiled(function, inline="always")
+
+
 def reordered(function: Callable[P, R]) -> Callable[P, R]:
     """Like :func:`compiled`, for sums that may be taken in any order and so be vectorised."""
     return compiled(function, fastmath={"reassoc", "contract"})

@@ -19,8 +19,8 @@ from numba.core.codegen import get_host_cpu_features
 
 from neatgp_objective._engine.jit import Floats, compiled, inlined, instruction
 
-ADD, SUB, MUL, DIV, SIN, COS, LOG, SQRT, TAN, TANH, EXP, SQUARE = range(12)
-N_FUNCTIONS = 12
+ADD, SUB, MUL, DIV, SIN, COS, LOG, SQRT, TAN, TANH, EXP, SQUARE, ABS, MIN, MAX, POW = range(16)
+N_FUNCTIONS = 16
 
 
 def _has_fma() -> bool:
@@ -196,6 +196,20 @@ def _apply_libm(function: int, x: float) -> float:
 
 
 @compiled
+def _apply_piecewise_or_pow(function: int, a: Floats, b: Floats, out: Floats) -> None:
+    if function == POW:
+        for i in range(len(out)):
+            out[i] = abs(a[i]) ** b[i] if a[i] != 0.0 or not b[i] < 0.0 else 1.0
+    elif function == ABS:
+        for i in range(len(out)):
+            out[i] = abs(a[i])
+    else:
+        for i in range(len(out)):
+            first = a[i] < b[i] if function == MIN else a[i] > b[i]
+            out[i] = a[i] if first or math.isnan(a[i]) else b[i]
+
+
+@compiled
 def apply(function: int, a: Floats, b: Floats, out: Floats) -> None:
     """Fill ``out``, which must overlap neither argument. Unary functions ignore ``b``."""
     n = len(out)
@@ -218,6 +232,8 @@ def apply(function: int, a: Floats, b: Floats, out: Floats) -> None:
     elif function == SQRT:
         for i in range(n):
             out[i] = math.sqrt(abs(a[i]))
+    elif function >= ABS:
+        _apply_piecewise_or_pow(function, a, b, out)
     elif function == EXP or not HAS_FMA:
         for i in range(n):
             out[i] = _apply_libm(function, a[i])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
 
 from neatgp_objective._engine.breeding import (
+    WORST_COST,
     Population,
     Settings,
     new_population,
@@ -79,7 +82,9 @@ def run(
     n_generations: int,
     cache_bytes: int,
     rng: Rng,
+    deadline: float = math.inf,
 ) -> Outcome:
+    """Evolve for ``n_generations``, or until ``time.monotonic()`` passes the deadline."""
     forest = new_forest(symbols, max(_FIRST_CAPACITY, population_size * 2**FULL_DEPTH))
     population = new_population(population_size)
     evaluator = new_evaluator(forest, data, cache_bytes)
@@ -87,10 +92,12 @@ def run(
     n_trees = max(1, _WORK_PER_CALL // (len(data.y) + 10 * population_size))
     while True:
         _advance(forest, population, evaluator, settings, rng, progress, n_generations, n_trees)
-        if progress[_NEXT_TREE] < population_size:
-            continue
-        if progress[_GENERATION] == n_generations:
+        evaluated = progress[_NEXT_TREE] == population_size
+        if (evaluated and progress[_GENERATION] == n_generations) or time.monotonic() > deadline:
+            population.costs[progress[_NEXT_TREE] :] = WORST_COST
             return Outcome(forest, population, int(progress[_N_TREES]), int(progress[_N_NODES]))
+        if not evaluated:
+            continue
         roomy = with_room(forest, population.roots, settings.neat_crossover)
         if roomy is not forest:
             del evaluator  # so that two caches never exist at once

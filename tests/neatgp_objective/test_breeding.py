@@ -88,7 +88,7 @@ def test_full_trees_have_every_leaf_on_the_last_level_and_uniform_symbols():
     trees = [nested(forest, full_tree(forest, 3, rng)) for _ in range(3000)]
     assert all(depth(tree) == 3 and all(depth(c) == 2 for c in tree[1:]) for tree in trees)
     roots = collections.Counter(tree[0] for tree in trees)
-    assert len(roots) == 12 and all(190 < count < 310 for count in roots.values())
+    assert len(roots) == 16 and all(130 < count < 245 for count in roots.values())
     leaves = [tree[1][1][0] for tree in trees]
     constants = [value for _, value in leaves if value != 0]
     assert 900 < len(set(constants)) == len(constants) < 1100

@@ -24,15 +24,17 @@ def test_outputs_match_deaps_compile_on_random_trees(layout):
     X = table(300)[0]
     X[:3] = [[0, 0], [0, 1], [-1, 0]]
     X = np.repeat(X, 2, axis=1)[:, ::2] if layout == "strided" else np.asarray(X, order=layout)
+    n_compared = 0
     for tree in random_trees(300):
         with np.errstate(all="ignore"):
             expected = np.broadcast_to(gp.compile(tree, PSET)(*X.T), len(X))
             # Rows on which rounding is amplified, as in tan(exp(exp(x))), have no right answer.
             nudged = gp.compile(tree, PSET)(*(X * (1 + 1e-12)).T)
         stable = np.isclose(nudged, expected, rtol=1e-7, atol=1e-9)
-        assert stable.mean() > 0.3
+        n_compared += stable.mean()
         output = tree_output(prefix_of(tree), X)
         np.testing.assert_allclose(output[stable], expected[stable], rtol=1e-8, atol=1e-10)
+    assert n_compared > 280
 
 
 @pytest.mark.parametrize("n_outputs", [0, 1, 2, 7, 500])
@@ -69,6 +71,19 @@ def test_an_output_that_is_not_finite_gets_the_worst_cost(linear_scaling):
     huge = "exp(exp(exp(exp(square(x0)))))"
     for text in (huge, f"sub({huge}, {huge})"):
         assert error_of(forest, evaluator, parse(forest, text)) == WORST_COST
+
+
+@pytest.mark.parametrize("text", ["sin(x0)", "add(1000.0, x1)", "0.3", "div(mul(x0, 0.1), x0)"])
+def test_weights_act_like_copies_of_rows(text):
+    X, y = table(600)
+    counts = np.random.default_rng(0).integers(1, 4, len(y))
+    for linear_scaling in (False, True):
+        weighted = new_data(X, y, linear_scaling, counts.astype(float))
+        copied = new_data(X.repeat(counts, axis=0), y.repeat(counts), linear_scaling)
+        forest = regression_forest()
+        root = parse(forest, text)
+        a, b = (error_of(forest, new_evaluator(forest, d, 0), root) for d in (weighted, copied))
+        assert a == pytest.approx(b, rel=1e-9)
 
 
 @pytest.mark.parametrize("text", ["sin(x0)", "add(1000.0, x1)", "0.3", "div(mul(x0, 0.1), x0)"])

@@ -47,10 +47,12 @@ def test_the_best_error_never_rises(crossover):
 @pytest.mark.parametrize("linear_scaling", [False, True])
 def test_the_deap_tree_computes_the_predictions_and_the_training_error(linear_scaling):
     X, y = table(300)
-    result = evolve(X, y, linear_scaling=linear_scaling, seed=0)
+    # Poles would amplify rounding. `test_evaluator.py` compares the other functions.
+    functions = ["add", "sub", "mul", "sin", "cos", "tanh"]
+    result = evolve(X, y, functions=functions, linear_scaling=linear_scaling, seed=0)
     assert isinstance(result.best, gp.PrimitiveTree)
     output = gp.compile(result.best, result.pset)(*X.T)
-    np.testing.assert_allclose(result.predict(X), output, rtol=1e-7)
+    np.testing.assert_allclose(result.predict(X), output, rtol=1e-7, atol=1e-7)
     assert result.train_rmse == pytest.approx(np.sqrt(np.mean((output - y) ** 2)))
 
 
@@ -185,7 +187,7 @@ def test_bad_data_is_refused_before_compiled_code_runs(X, y, message, monkeypatc
         {"population_size": 10.0},
         {"n_generations": -1},
         {"seed": -1},
-        {"functions": ["add", "pow"]},
+        {"functions": ["add", "power"]},
         {"functions": "add"},
         {"functions": []},
         {"crossover": "uniform"},

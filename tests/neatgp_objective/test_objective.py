@@ -103,7 +103,7 @@ def test_resuming_with_other_fixed_options_is_refused():
         ([([[np.nan]] * 9, [1] * 9)], {}, r"problems\[0\]: X holds NaN"),
         ([table(3)], {}, "too few"),
         ([(*table(9), np.ones((2, 3)), [1, 2])], {}, "3 columns"),
-        ("easy", {"functions": ["pow"]}, "functions must be"),
+        ("easy", {"functions": ["power"]}, "functions must be"),
         ("easy", {"population_size": 2}, "add trees"),
         ("easy", {"h": 0.1}, "'h' cannot be fixed"),
     ],

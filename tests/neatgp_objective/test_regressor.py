@@ -1,87 +1,290 @@
+import copy
+import dataclasses
 import inspect
-import random
+import itertools
+import pickle
+import re
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
 import sympy
 from deap import gp
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from neatgp_objective import NeatGPRegressor, evolve
-from neatgp_objective._evolve import tree_output
-from neatgp_objective._formula import as_sympy, as_text
-from tests.neatgp_objective.trees import PSET, prefix_of, table
+from tests.neatgp_objective.trees import table
+
+QUICK = {"n_restarts": 3, "n_refinements": 60, "n_generations": 20}
+QUICKEST = {"n_restarts": 1, "n_refinements": 5, "n_generations": 3}
 
 
-@parametrize_with_checks([NeatGPRegressor(), NeatGPRegressor(linear_scaling=True)])
+def inputs(n_rows, n_inputs=3, low=1, high=4, seed=0):
+    return np.random.default_rng(seed).uniform(low, high, (n_rows, n_inputs))
+
+
+def noisy(y, share, seed=0):
+    return y + np.random.default_rng(seed).normal(0, share * y.std(), len(y))
+
+
+def functions_in(model):
+    return {node.name for node in model.evolution_.best if node.arity}
+
+
+def expected_failures(estimator):
+    reason = "neat-GP's path depends on rounding, which differs between weights and copies"
+    paper = estimator.search == "paper"
+    return {"check_sample_weight_equivalence_on_dense_data": reason} if paper else {}
+
+
+@parametrize_with_checks(
+    [NeatGPRegressor(**QUICKEST), NeatGPRegressor(search="paper", linear_scaling=True)],
+    expected_failed_checks=expected_failures,
+)
 def test_it_passes_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def test_it_is_evolve_with_the_same_parameters_and_defaults():
-    parameters = inspect.signature(evolve).parameters
-    defaults = {name: p.default for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
-    defaults["random_state"] = defaults.pop("seed")
-    assert NeatGPRegressor().get_params() == defaults
-    X, y = table(30)
-    model = NeatGPRegressor(h=0.3, random_state=4).fit(X, y)
-    np.testing.assert_array_equal(model.predict(X), evolve(X, y, h=0.3, seed=4).predict(X))
-
-
-def test_formulas_use_a_dataframes_column_names():
-    frame = pd.DataFrame(table(50)[0], columns=["gamma", "speed (m/s)"])
-    model = NeatGPRegressor(random_state=0).fit(frame, frame["gamma"] - frame["speed (m/s)"])
-    assert str(model) == model.formula_ == "gamma - `speed (m/s)`"
-    assert model.to_sympy() == sympy.Symbol("gamma") - sympy.Symbol("speed (m/s)")
-    with pytest.raises(ValueError, match="feature names should match"):
-        model.predict(frame.iloc[:, ::-1])
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_sympy_expression_computes_what_predict_does(seed):
-    X, y = table(40, seed)
-    model = NeatGPRegressor(linear_scaling=seed % 2 == 1, random_state=seed).fit(X, y)
-    for protected in (True, False):
-        function = sympy.lambdify(["x0", "x1"], model.to_sympy(protected=protected))
-        np.testing.assert_allclose(function(*X.T), model.predict(X), rtol=1e-7)
+@pytest.mark.parametrize(
+    ("low", "target", "most_nodes"),
+    [
+        (1, lambda a, b, c: 3e-9 * a**2 * np.sqrt(b) / c, 12),
+        (1, lambda a, b, c: 7.3 * a * b / (b + 0.62), 12),
+        (1, lambda a, b, c: 2.2 * a * np.exp(-0.37 * b) + 40, 14),
+        (1, lambda a, b, c: 1.7 * a**1.43, 6),
+        (-4, lambda a, b, c: a * b - 3.3 * c**2 + 1e4, 13),
+        (-4, lambda a, b, c: 1.3 * np.sin(5.1 * a + 0.4), 10),
+        (-4, lambda a, b, c: 2.7 * a / b, 6),  # a pole that is really there
+    ],
+)
+def test_it_finds_a_formula_with_its_constants(low, target, most_nodes):
+    X, X_test = inputs(200, low=low), inputs(200, low=low, seed=1)
+    model = NeatGPRegressor(random_state=0).fit(X, target(*X.T))
+    assert 1 - model.score(X_test, target(*X_test.T)) < 1e-12
+    assert model.size_ <= most_nodes
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("target", "text"),
     [
-        "div(x0, x1)",
-        "div(x0, x0)",
-        "div(x1, sub(x0, x0))",
-        "log(mul(x0, x1))",
-        "add(x0, log(sub(0.5, 0.5)))",
-        "sqrt(log(div(-0.5, log(x1))))",
+        (lambda a, b, c: a * b, "x0 * x1"),
+        (lambda a, b, c: 7.30202 * (0.342371 * a * b), "2.5 * x0 * x1"),
+        (lambda a, b, c: -(a**3) / c, "-x0**3 / x2"),
+        (lambda a, b, c: 2.1 * np.sqrt(a / b), "2.1 * sqrt(x0 / x1)"),
+        (lambda a, b, c: 0.3 * a - 1.7 * c + 12.5, "0.3 * x0 - 1.7 * x2 + 12.5"),
+        (lambda a, b, c: 0 * a - 4.2, "-4.2"),
+        (lambda a, b, c: 0 * a, "0"),
     ],
 )
-def test_the_sympy_expression_is_protected_at_zero_too(text):
-    X = np.array([[0.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [-3.0, -1.0]])
-    prefix = prefix_of(gp.PrimitiveTree.from_string(text, PSET))
-    expression, expected = as_sympy(prefix, ["a", "b"], protected=True), tree_output(prefix, X)
-    np.testing.assert_allclose(sympy.lambdify(["a", "b"], expression)(*X.T), expected)
-    substituted = [float(expression.subs({"a": a, "b": b})) for a, b in X]
-    np.testing.assert_allclose(substituted, expected)
+def test_an_exact_fit_is_written_simply_and_ends_the_search(target, text):
+    X = inputs(100)
+    model = NeatGPRegressor(random_state=0).fit(X, target(*X.T))
+    assert str(model) == model.formula_ == text
+    assert model.evolution_.n_evaluations < 5 * 5100
 
 
-def test_the_text_read_as_python_computes_the_tree():
-    random.seed(1)
-    pset = gp.PrimitiveSet("arithmetic", 2, prefix="x")
-    for name in ("add", "sub", "mul", "div", "square", "sqrt", "tanh"):
-        pset.addPrimitive(PSET.context[name], PSET.mapping[name].arity, name=name)
-    pset.addTerminal(-0.75)
-    X, n_compared = table(5)[0], 0
-    for _ in range(300):
-        prefix = prefix_of(gp.genGrow(pset, 2, 4))
-        try:
-            with np.errstate(all="raise"):
-                names = {"a": X[:, 0], "b": X[:, 1], "sqrt": np.sqrt, "tanh": np.tanh}
-                value = eval(as_text(prefix, ["a", "b"]), names)
-        except (FloatingPointError, ZeroDivisionError):
-            continue  # the text does not show the protection
-        np.testing.assert_allclose(value, tree_output(prefix, X), rtol=1e-8, atol=1e-12)
-        n_compared += 1
-    assert n_compared > 250
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("abs", lambda a, b: 2 * np.abs(a - b)),
+        ("min", lambda a, b: 3 * np.minimum(a, b)),
+        ("max", lambda a, b: np.maximum(a, 2.2) + b),
+        ("pow", lambda a, b: a**b),
+    ],
+)
+def test_it_can_use_abs_min_max_and_pow(name, target):
+    X = inputs(100, 2)
+    model = NeatGPRegressor(functions=["sub", name], random_state=0).fit(X, target(*X.T))
+    assert name in functions_in(model) <= {"add", "mul", "sub", name}
+    assert 1 - model.score(X, target(*X.T)) < 1e-12
+
+
+@pytest.mark.parametrize("functions", [None, ["add", "mul"], ["div", "sqrt", "max", "tan", "cos"]])
+def test_text_sympy_and_deap_all_compute_the_predictions(functions):
+    X, y = table(60)
+    model = NeatGPRegressor(functions=functions, random_state=0, **QUICK).fit(X, noisy(y, 0.05))
+    tree = gp.compile(model.evolution_.best, model.evolution_.pset)
+    np.testing.assert_allclose(tree(*X.T), model.predict(X), atol=1e-6)
+    assert len(model.evolution_.best) == model.size_
+    assert functions is None or functions_in(model) <= {"add", "mul", *functions}
+    names = vars(np) | {"x0": X[:, 0], "x1": X[:, 1], "max": np.maximum}
+    for entry, protected in zip(model.front_, itertools.cycle([True, False])):
+        function = sympy.lambdify(["x0", "x1"], entry.to_sympy(protected=protected))
+        np.testing.assert_allclose(function(*X.T), entry.predict(X), atol=1e-6)
+        # Six digits are too few for the odd row near a pole or a fast wave.
+        assert np.median(np.abs(eval(entry.formula, names) - entry.predict(X))) < 0.01
+
+
+def test_the_front_trades_size_for_accuracy_within_the_limit_and_holds_the_model():
+    X, y = table(100)
+    model = NeatGPRegressor(max_size=9, random_state=0, **QUICK).fit(X, y)
+    sizes, errors = np.transpose([(entry.size, entry.train_rmse) for entry in model.front_])
+    assert sizes[0] == 1 and sizes[-1] <= 9 and len(sizes) >= 3
+    assert (np.diff(sizes) > 0).all() and (np.diff(errors) < 0).all()
+    assert model.formula_ in [entry.formula for entry in model.front_]
+    for entry in model.front_:
+        assert entry.train_rmse == pytest.approx(np.sqrt(np.mean((entry.predict(X) - y) ** 2)))
+
+
+def test_noise_is_not_fitted():
+    X, sizes = inputs(300), []
+    for seed in range(3):
+        model = NeatGPRegressor(random_state=seed, **QUICK)
+        rng, truth = np.random.default_rng(seed), 1.7 * X[:, 0] ** 3 / X[:, 1] ** 2
+        targets = rng.normal(size=300), noisy(truth, 0.1, seed), truth * rng.normal(1, 0.05, 300)
+        sizes.append([model.fit(X, y).size_ for y in targets])
+    assert (np.median(sizes, axis=0) <= [1, 11, 13]).all()
+
+
+def test_on_the_diabetes_data_it_is_about_as_good_as_linear_regression():
+    X, y = load_diabetes(return_X_y=True)
+    gaps = []
+    for fold in range(3):
+        test = np.arange(len(y)) % 3 == fold
+        ours, linear = (
+            model.fit(X[~test], y[~test]).score(X[test], y[test])
+            for model in (NeatGPRegressor(random_state=0, **QUICK), LinearRegression())
+        )
+        gaps.append(linear - ours)
+    assert np.median(gaps) < 0.05
+
+
+def test_rows_between_the_training_rows_meet_no_pole():
+    for seed in range(5):
+        X = inputs(40, 2, -2, 2, seed)
+        y = noisy(np.tanh(3 * X[:, 0]) + X[:, 1], 0.2, seed)
+        y[0] += 6  # invites a pole beside this row
+        model = NeatGPRegressor(functions=["sub", "div", "tan", "log"], random_state=0, **QUICK)
+        between = inputs(100_000, 2, X.min(axis=0), X.max(axis=0))
+        assert np.abs(model.fit(X, y).predict(between)).max() < 5 * np.ptp(y)
+
+
+@pytest.mark.parametrize(
+    "options", [QUICK, {"search": "paper"}, {"search": "paper", "linear_scaling": True}]
+)
+def test_weights_decide_which_rows_count(options):
+    X = inputs(600, 2)
+    first = np.arange(600) % 3 == 0
+    y = np.where(first, X[:, 0] * X[:, 1], X[:, 0] - X[:, 1])
+    for rows in (first, ~first):
+        weights = np.where(rows, 1000, 1e-3)
+        model = NeatGPRegressor(random_state=0, **options).fit(X, y, sample_weight=weights)
+        assert model.score(X[rows], y[rows]) > 0.99
+        squares = (model.predict(X) - y) ** 2
+        assert model.evolution_.train_rmse**2 == pytest.approx(np.average(squares, weights=weights))
+
+
+def test_max_time_ends_even_a_run_of_neat_gp():
+    X, y = table(500)
+    model = NeatGPRegressor(max_time=0.2, n_generations=10**9, n_restarts=10**9, random_state=0)
+    model.fit(X[:9], y[:9])  # compiles
+    start = time.process_time()
+    assert model.fit(X, noisy(y, 0.1)).score(X, y) > 0.5
+    assert time.process_time() - start < 10
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        ([[1.0]], [2.0]),
+        ([[0.0, 1.0]] * 4, [1, 2, 3, 4]),
+        (inputs(30) * 1e150, np.arange(30) * 1e140),
+        (inputs(30) * 1e-200, np.arange(30) * 1e-200),
+        (np.rint(inputs(50, low=0, high=1)), np.arange(50) % 3),
+        (inputs(20, 300), np.arange(20)),
+        (inputs(20_000), inputs(20_000)[:, 0] ** 2),
+    ],
+    ids=["one row", "equal rows", "huge", "tiny", "binary", "wide", "tall"],
+)
+def test_awkward_tables_give_at_least_the_mean(X, y):
+    model = NeatGPRegressor(random_state=0, **QUICK).fit(X, y)
+    assert model.evolution_.train_rmse <= np.std(y) * (1 + 1e-9)
+
+
+def test_the_seed_alone_decides_the_result():
+    X, y = table(200)
+    fronts = [
+        NeatGPRegressor(random_state=s, **QUICK).fit(X, noisy(y, 0.1)).front_ for s in (1, 1, 2)
+    ]
+    assert fronts[0] == fronts[1] != fronts[2]
+    assert pickle.loads(pickle.dumps(fronts[0])) == fronts[0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "text"),
+    [
+        (["gamma", "speed (m/s)"], "gamma / `speed (m/s)`"),
+        ([2020, 2021], "`2020` / `2021`"),
+        ([1, 0], "x1 / x0"),
+        ([0, 1], "x0 / x1"),
+        (["mass", 7], "mass / `7`"),
+        (pd.Index([np.str_("a"), np.str_("b")], dtype=object), "a / b"),
+        (pd.MultiIndex.from_tuples([("mass", "mean"), ("volume", "")]), "mass_mean / volume"),
+    ],
+)
+def test_column_labels_name_the_variables_and_fix_their_order(labels, text):
+    X = inputs(50, 2)
+    frame = pd.DataFrame(X, columns=labels)
+    model = NeatGPRegressor(random_state=0).fit(frame, X[:, 0] / X[:, 1])
+    assert model.formula_ == text
+    above, below = (sympy.Symbol(name.strip("`")) for name in text.split(" / "))
+    assert model.to_sympy(protected=False) == above / below
+    assert model.score(frame, X[:, 0] / X[:, 1]) == pytest.approx(1)
+    for predictor in (model, model.front_[-1]):
+        with pytest.raises(ValueError, match="order"):
+            predictor.predict(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"search": "best"},
+        {"max_size": 0},
+        {"max_size": 20, "search": "paper"},
+        {"max_time": 0},
+        {"max_time": "1"},
+        {"n_restarts": 0},
+        {"n_refinements": 1.5},
+        {"random_state": -1},
+        {"functions": ["power"]},
+    ],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))}"):
+        NeatGPRegressor(**options).fit(*table(5))
+
+
+@pytest.mark.parametrize("weights", [[1, 1], [1, -1, 1], [0, 0, 0], [1, np.nan, 1]])
+def test_bad_weights_are_refused(weights):
+    with pytest.raises(ValueError, match=r"^sample_weight"):
+        NeatGPRegressor().fit(*table(3), sample_weight=weights)
+
+
+@pytest.mark.parametrize("options", [{}, {"h": 0.3, "linear_scaling": True}])
+def test_the_papers_search_is_evolve(options):
+    assert set(inspect.signature(evolve).parameters) - {"X", "y", "seed"} < set(
+        NeatGPRegressor().get_params()
+    )
+    X, y = table(30)
+    model = NeatGPRegressor(search="paper", random_state=4, **options).fit(X, y)
+    assert model.evolution_ == evolve(X, y, seed=4, **options)
+
+
+def test_a_model_pickled_by_the_first_release_predicts_the_same():
+    X, y = table(30)
+    model = NeatGPRegressor(search="paper", n_generations=0).fit(X, y)
+    # sin(x1) - 0.5 * x0, with that release's numbers for the inputs and the constant
+    prefix = ((1, 0.0), (4, 0.0), (13, 0.0), (2, 0.0), (14, 0.5), (12, 0.0))
+    old = copy.copy(model)
+    old.evolution_ = dataclasses.replace(model.evolution_, _prefix=prefix)
+    del vars(old.evolution_)["_first_input"]
+    for name in list(vars(old)):
+        if re.match("search|max_|n_re|_names|size_|front_", name):
+            delattr(old, name)
+    loaded = pickle.loads(pickle.dumps(old))
+    np.testing.assert_allclose(loaded.predict(X), np.sin(X[:, 1]) - 0.5 * X[:, 0])
+    assert loaded.get_params() == model.get_params()
+    assert loaded.to_sympy().free_symbols == set(sympy.symbols("x0 x1"))
