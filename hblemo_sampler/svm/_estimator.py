@@ -22,6 +22,9 @@ from hblemo_sampler.svm._objective import SVMObjective, check_count
 from hblemo_sampler.svm._smo import MAX_ITER
 
 Scoring = str | Callable[..., float]
+#: A class is rare if another is this many times its size. F1 then peaks far from equal recalls, so
+#: that with a plain hinge loss the front would lack the class-weighted classifiers.
+RARE = 4
 
 
 class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -43,7 +46,8 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kernel: ``"linear"``, or ``"gaussian"`` (also spelled ``"rbf"``).
         n_trials: The number of settings to try. Each costs one solve per fold and pair of classes.
         scoring: The name of a scikit-learn scorer, or a callable ``(classifier, X, y)``.
-        class_weight: ``"search"`` tunes the weights. ``None``, ``"balanced"`` and a dict fix them.
+        class_weight: ``"search"`` tunes the weights; if a class is rare, all classes then count
+            the same in the hinge loss. ``None``, ``"balanced"`` and a dict fix them.
         cv: A number of stratified folds, ``"holdout"`` or a splitter, as for ``SVMObjective``.
         max_iter: The most steps in one solve. A setting that needs more warns and is left out.
         random_state: Fixes the folds and the search.
@@ -85,6 +89,8 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scorer = _scorer(self.scoring)
         X, y = validate_data(self, X, y, dtype=np.float64)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        counts = np.unique(y, return_counts=True)[1]
+        seeks_rare_class = self.class_weight == "search" and counts.max() > RARE * counts.min()
         objective = SVMObjective(
             X,
             y,
@@ -93,9 +99,10 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             seed=seed,
             class_weight=self.class_weight,
             cv=self.cv,
+            balanced_hinge=seeks_rare_class,
             max_iter=self.max_iter,
         )
-        self.study_ = _search(objective, self.n_trials, seed)
+        self.study_ = _search(objective, self.n_trials, seed, seeks_rare_class)
         self.n_iter_ = len(self.study_.get_trials(deepcopy=False))
         trials = sorted(archive(self.study_), key=lambda trial: trial.values)
         if not trials:
@@ -141,10 +148,13 @@ def _scorer(scoring: Scoring) -> Callable[..., float]:
     return scorer
 
 
-def _search(objective: SVMObjective, n_trials: int, seed: int) -> optuna.Study:
+def _search(objective: SVMObjective, n_trials: int, seed: int, from_balanced: bool) -> optuna.Study:
     sampler = HBLEMOSampler(objective.problem, stop_on_convergence=False, seed=seed)
     with _without_progress_logs():
         study = optuna.create_study(directions=objective.directions, sampler=sampler)
+        if from_balanced:
+            # With a very rare class most settings never predict it, and so show no way to improve.
+            study.enqueue_trial(objective._balanced)
         study.optimize(objective, n_trials=n_trials)
     return study
 

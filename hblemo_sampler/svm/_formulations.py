@@ -70,16 +70,21 @@ class LeaderSpace:
             # Squared distances between standardised rows grow with the number of features.
             ranges["gamma"] = (0.01 / data.X.shape[1], 10 / data.X.shape[1])
         self._weight_names: dict[int, str] = {}
+        balanced: dict[str, float] = {}
         if isinstance(class_weight, str) and class_weight == "search":
             counts = np.bincount(data.codes)
             for code in np.delete(np.arange(len(counts)), counts.argmax()).tolist():
                 name = self._weight_names[code] = f"weight_{data.classes[code]}"
-                ranges[name] = (1 / 1.5, 1.5 * float(counts.max() / counts[code]))
+                balanced[name] = float(counts.max() / counts[code])
+                ranges[name] = (1 / 1.5, 1.5 * balanced[name])
             class_weight = None
         self._fixed_weights = _fixed_weights(data, class_weight)
         self.distributions = {
             name: FloatDistribution(low, high, log=True) for name, (low, high) in ranges.items()
         }
+        usual = {"C": 1.0, "kappa": 1e-4, "gamma": 0.1 / data.X.shape[1]} | balanced
+        #: A smooth classifier under which all classes weigh the same, if weights are searched.
+        self.balanced = {name: usual[name] for name in ranges}
 
     def setting(self, params: Mapping[str, Any]) -> Setting:
         own = {name: float(params[name]) for name in self.distributions}

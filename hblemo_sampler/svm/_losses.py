@@ -9,15 +9,20 @@ from hblemo_sampler.svm._data import pairs_of
 from hblemo_sampler.svm._kernels import Floats, Ints
 
 
-def losses(decisions: Floats, codes: Ints, n_classes: int, *, surrogate: bool) -> Floats:
+def losses(
+    decisions: Floats, codes: Ints, n_classes: int, *, surrogate: bool, balanced: bool = False
+) -> Floats:
     """Judge decision values of shape (pairs, classifiers, rows); gives (classifiers, 3).
 
     With two classes the later one is the positive. With more, each takes its turn as the positive
-    against the rest, and the results are averaged.
+    against the rest, and the results are averaged. If ``balanced``, every class weighs the same in
+    the hinge loss.
     """
     pairs = pairs_of(codes, n_classes)
     margins = [values[:, pair.rows] * pair.t for values, pair in zip(decisions, pairs, strict=True)]
-    hinge = np.maximum(0, 1 - np.hstack(margins)).mean(axis=1)
+    rows = np.concatenate([pair.rows for pair in pairs])
+    weights = 1 / np.bincount(codes)[codes[rows]] if balanced else None
+    hinge = np.average(np.maximum(0, 1 - np.hstack(margins)), axis=1, weights=weights)
 
     predicted = predicted_codes(decisions.reshape(len(pairs), -1), n_classes)
     positives = np.arange(1 if n_classes == 2 else 0, n_classes)[:, None, None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
@@ -53,6 +54,8 @@ class SVMObjective:
             ``"holdout"`` for one stratified 70/30 split, or a scikit-learn splitter. The default is
             5 for the exact follower and ``"holdout"`` for the evolved one, which needs a
             hyperplane's worth of variables for every fold.
+        balanced_hinge: Average the hinge loss over the classes, not the rows. With a rare class,
+            all three losses otherwise favour missing much of it.
         surrogate: Give the leader the thesis's linear stand-ins for the two F1 losses.
         literal: Give the evolved follower the hinge loss and both stand-ins, on its training
             rows, besides the objectives of its formulation.
@@ -75,6 +78,7 @@ class SVMObjective:
         seed: int | None = 0,
         class_weight: str | dict[Any, float] | None = None,
         cv: Any = None,
+        balanced_hinge: bool = False,
         surrogate: bool = False,
         literal: bool = False,
         max_iter: int = MAX_ITER,
@@ -85,7 +89,7 @@ class SVMObjective:
             cv = 5 if exact else "holdout"
         self._data = data = checked_data(X, y)
         self._folds = folds = make_folds(data, cv, seed)
-        self._surrogate = surrogate
+        self._losses = partial(losses, surrogate=surrogate, balanced=balanced_hinge)
         self._max_iter = max_iter
 
         costs = FORMULATIONS[formulation].costs
@@ -94,6 +98,7 @@ class SVMObjective:
             # point, so the weights of that sum join its variables.
             costs = ("C", "kappa") if FORMULATIONS[formulation].total_margin else ("C",)
         space = LeaderSpace(data, costs, kernel != "linear", class_weight)
+        self._balanced = space.balanced
         upper = space.distributions
         lower: dict[str, FloatDistribution] = {}
 
@@ -122,7 +127,7 @@ class SVMObjective:
         data = self._data
         decisions = np.hstack([each.decide(data.X[each.fold.held_out]) for each in reply.machines])
         codes = np.concatenate([data.codes[fold.held_out] for fold in self._folds])
-        values = losses(decisions[:, None], codes, len(data.classes), surrogate=self._surrogate)
+        values = self._losses(decisions[:, None], codes, len(data.classes))
         hinge, f1_loss, negative_f1_loss = values[0].tolist()
         return hinge, f1_loss, negative_f1_loss
 

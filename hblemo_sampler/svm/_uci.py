@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,14 +23,18 @@ class Layout(NamedTuple):
     n_features: int
     labels: tuple[int, int]
     has_id: bool = False
+    missing: str | None = None  # how the published file marks a missing value, if it has any
 
 
-def read_table(path: str | os.PathLike[str], layout: Layout) -> tuple[Floats, Ints]:
+def read_table(
+    path: str | os.PathLike[str], layout: Layout, *, drop_missing: bool = True
+) -> tuple[Floats, Ints]:
     """The features, with NaN where one is missing, and each class's index in ``layout.labels``."""
     file = Path(path).expanduser()
     if file.is_dir():
         file /= layout.file_name
     rows: list[list[float]] = []
+    unexpected: list[int] = []
     for number, cells in enumerate(_cells_by_line(file, layout), start=1):
         is_heading = not rows and not any(map(_is_number, cells))
         if not cells or is_heading:
@@ -38,9 +43,19 @@ def read_table(path: str | os.PathLike[str], layout: Layout) -> tuple[Floats, In
             rows.append(_parse(cells, layout))
         except ValueError as error:
             raise ValueError(f"{file}, line {number}: {error}") from None
+        if any(not _is_number(c) and c != layout.missing for c in cells[layout.has_id :]):
+            unexpected.append(number)
     if not rows:
         raise ValueError(f"{file} has no rows of numbers. Is it UCI's {layout.file_name}?")
     table = np.array(rows)
+    if drop_missing:
+        table = table[~np.isnan(table).any(axis=1)]
+        if unexpected:
+            warnings.warn(
+                f"{file}: dropped {len(unexpected)} row(s) with a missing value, the first on line "
+                f"{unexpected[0]}. Fill those cells in to keep the rows.",
+                stacklevel=3,
+            )
     return table[:, :-1], table[:, -1].astype(np.int64)
 
 
@@ -53,9 +68,12 @@ def _cells_by_line(file: Path, layout: Layout) -> list[list[str]]:
     if file.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{file} is over 10 MB, far too large to be UCI's {layout.file_name}.")
     try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-        delimiter = max(_DELIMITERS, key=lambda mark: sum(mark in line for line in lines))
-        table = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        text = file.read_text(encoding="utf-8-sig")
+        # The last line is data, whatever titles stand above it.
+        dialect = csv.Sniffer().sniff(text.rstrip().rpartition("\n")[2], _DELIMITERS)
+        table = list(
+            csv.reader(text.splitlines(), delimiter=dialect.delimiter, skipinitialspace=True)
+        )
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(f"{file} is not a text table ({error}). Save it as UTF-8 CSV.") from None
     for cells in table:

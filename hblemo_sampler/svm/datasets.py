@@ -22,7 +22,9 @@ __all__ = [
 ]
 
 _HABERMAN = Layout("haberman.data", n_features=3, labels=(1, 2))
-_WISCONSIN = Layout("breast-cancer-wisconsin.data", n_features=9, labels=(2, 4), has_id=True)
+_WISCONSIN = Layout(
+    "breast-cancer-wisconsin.data", n_features=9, labels=(2, 4), has_id=True, missing="?"
+)
 
 
 def load_iris(species: Sequence[str] = ("versicolor", "virginica")) -> tuple[_Floats, _Ints]:
@@ -40,9 +42,10 @@ def load_haberman(path: str | os.PathLike[str]) -> tuple[_Floats, _Ints]:
     """Haberman's Survival (UCI, doi:10.24432/C5XK51). The label 1 is death within five years.
 
     Args:
-        path: ``haberman.data``, or its folder. Rows with a missing value are dropped.
+        path: ``haberman.data``, or its folder. A row with a missing value is dropped, with a
+            warning.
     """
-    return _complete_rows(*read_table(path, _HABERMAN))
+    return read_table(path, _HABERMAN)
 
 
 def load_wisconsin(
@@ -54,11 +57,10 @@ def load_wisconsin(
 
     Args:
         path: ``breast-cancer-wisconsin.data``, or its folder.
-        drop_missing: Drop the rows that hold a ``?``. Otherwise those cells are NaN, for an
-            imputer in a pipeline.
+        drop_missing: Drop the rows that hold a ``?`` and, with a warning, those with any other
+            missing value. Otherwise those cells are NaN, for an imputer in a pipeline.
     """
-    X, y = read_table(path, _WISCONSIN)
-    return _complete_rows(X, y) if drop_missing else (X, y)
+    return read_table(path, _WISCONSIN, drop_missing=drop_missing)
 
 
 def make_separable(n_samples: int = 200, *, seed: int | None = 0) -> tuple[_Floats, _Ints]:
@@ -86,8 +88,3 @@ def _two_bands(
     x1 = rng.uniform(-1, 1, n_samples)
     x2 = x1 / 2 + bend * np.sin(np.pi * x1) + (2 * y - 1) * rng.uniform(0.1, 1, n_samples)
     return np.column_stack([x1, x2]) + rng.normal(0, noise, (n_samples, 2)), y
-
-
-def _complete_rows(X: _Floats, y: _Ints) -> tuple[_Floats, _Ints]:
-    complete = ~np.isnan(X).any(axis=1)
-    return X[complete], y[complete]

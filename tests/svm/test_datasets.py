@@ -55,6 +55,19 @@ def test_a_wrong_file_is_refused_with_its_cause(tmp_path, content, message):
         datasets.load_haberman(tmp_path)
 
 
+@pytest.mark.parametrize("cell", ["", "?", "NA"])
+def test_a_row_that_haberman_drops_is_named_in_a_warning(tmp_path, cell):
+    (tmp_path / "haberman.data").write_text(HABERMAN.replace("66", cell))
+    with pytest.warns(UserWarning, match="dropped 1 row.*line 2"):
+        assert datasets.load_haberman(tmp_path)[0].tolist() == [[41, 60, 0], [63, 59, 3]]
+
+
+def test_wisconsin_warns_of_an_empty_cell_but_not_of_its_own_question_marks(tmp_path):
+    (tmp_path / "w.csv").write_text(WISCONSIN.replace("10", ""))
+    with pytest.warns(UserWarning, match="dropped 1 row.*line 3"):
+        assert len(datasets.load_wisconsin(tmp_path / "w.csv")[0]) == 1
+
+
 def test_a_missing_file_says_what_to_download(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"Download haberman\.data"):
         datasets.load_haberman(tmp_path)

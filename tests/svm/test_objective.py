@@ -50,6 +50,14 @@ def test_the_leader_and_the_classifier_equal_a_scaled_weighted_svc(kernel):
     )
 
 
+def test_the_balanced_hinge_loss_is_the_mean_over_the_classes():
+    svc = scaled_svc(kernel="linear")
+    decisions = cross_val_predict(svc, X, y, cv=FOLDS, method="decision_function")
+    expected = hinge_loss(y, decisions, sample_weight=1 / np.bincount(y)[y])
+    objective = SVMObjective(X, y, formulation=1, balanced_hinge=True)
+    assert objective(FixedTrial({"C": 1.0}))[0] == pytest.approx(expected, abs=1e-3)
+
+
 def test_several_classes_vote_as_in_svc():
     X, y = load_iris(return_X_y=True)
     objective = SVMObjective(X, y, formulation=2, kernel="gaussian")
