@@ -24,16 +24,18 @@ class Evaluation(NamedTuple):
     violation: float
     certified: bool
     n_follower_evaluations: int
+    #: The numbers of the evaluations whose replies were refuted during this one.
+    refuted: tuple[int, ...] = ()
 
 
 def signs(objective: Benchmark) -> list[float]:
     return [-1.0 if direction == "maximize" else 1.0 for direction in objective.directions]
 
 
-def lead(objective: Benchmark, params: dict[str, Any]) -> tuple[list[float], float]:
+def lead(objective: Benchmark, params: dict[str, Any]) -> tuple[list[float], dict[str, float]]:
     values, constraints = objective._leader(*objective._split(params))
-    violation = sum(max(float(constraint), 0.0) for constraint in constraints)
-    return np.multiply(values, signs(objective)).tolist(), violation
+    named = {f"G{number}": float(value) for number, value in enumerate(constraints, start=1)}
+    return np.multiply(values, signs(objective)).tolist(), named
 
 
 def hblemo(objective: Benchmark, variant: str, options: Options) -> Iterator[Evaluation]:
@@ -43,7 +45,18 @@ def hblemo(objective: Benchmark, variant: str, options: Options) -> Iterator[Eva
     while not search.engine.converged:
         reply = search.engine.ask(number)
         params = search.params(reply)
-        values, violation = lead(objective, params)
-        search.engine.tell(Outcome(reply, values, violation))
-        yield Evaluation(params, values, violation, reply.certified, search.follower.n_evaluations)
+        outcome = Outcome(reply, *lead(objective, params), number)
+        review = search.engine.review(outcome)
+        if review.refuted:
+            search.engine.withdraw(review.refuted)
+        if number not in review.refuted:
+            search.engine.tell(outcome._replace(is_searched=review.is_searched))
+        yield Evaluation(
+            params,
+            list(outcome.values),
+            outcome.violation,
+            reply.certified and number not in review.refuted,
+            search.follower.n_evaluations,
+            review.refuted,
+        )
         number += 1

@@ -34,7 +34,8 @@ def nested(objective: Benchmark, seed: int) -> Iterator[Evaluation]:
             members, _ = evolve(members, evaluate, LOWER_GENERATIONS, 0.0, rng)
             for x in members.x[members.is_nondominated()]:
                 params = follower.upper.params(y) | follower.lower.params(x)
-                values, violation = lead(objective, params)
+                values, constraints = lead(objective, params)
+                violation = sum(max(value, 0.0) for value in constraints.values())
                 new.append([*values, violation, *y])
                 yield Evaluation(params, values, violation, True, follower.n_evaluations)
         rows = np.vstack([rows, *new])

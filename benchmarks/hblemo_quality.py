@@ -62,7 +62,8 @@ def evaluations(
 
 
 def archive_of(run: list[Evaluation]) -> list[Evaluation]:
-    sound = [e for e in run if e.certified and e.violation <= 0]
+    refuted = {number for e in run for number in e.refuted}
+    sound = [e for n, e in enumerate(run) if e.certified and e.violation <= 0 and n not in refuted]
     is_kept = moocore.is_nondominated([e.values for e in sound]) if sound else []
     return [e for e, kept in zip(sound, is_kept, strict=True) if kept]
 

@@ -1,18 +1,28 @@
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hblemo_sampler._algorithm.box import Array
+from hblemo_sampler._algorithm.box import HUGE, Array
 from hblemo_sampler._algorithm.follower import Evaluate
+from hblemo_sampler._algorithm.members import Reply
+from hblemo_sampler._evaluations import Evaluations
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._space import Space
 
-N_REMEMBERED_SOLVES = 128
 SHORT_FLOATS = (np.float16, np.float32)
+#: An equality this near to 0 is met. Discrete variables could do nothing about the rest.
+EQUALITY_ROUNDING = 1e-12
+#: The `y`, and the `x` for each, that are tried before a follower counts as undefined everywhere.
+N_PROBES = 50, 20
+
+
+class BudgetSpent(Exception):
+    """The follower's next call would exceed `max_follower_evaluations`."""
 
 
 class CheckedFollower:
@@ -22,39 +32,108 @@ class CheckedFollower:
         self._problem = problem
         self._is_differenced = is_differenced
         self.upper, self.lower = Space(problem.upper), Space(problem.lower)
+        self.box = self.lower.box
         self.n_variables = len(problem.lower)
         self.n_evaluations = 0
+        self.max_evaluations = math.inf
         self.is_exact = problem.solver is not None or not problem.lower
+        self.has_several_replies = False
         self._n_columns: dict[str, int] = {}
-        self._solved: dict[bytes, Array] = {}
+        self._evaluations = Evaluations()
+        self._solved: dict[bytes, tuple[Array, list[dict[str, Any]]]] = {}
+        self._enqueued: dict[bytes, dict[str, Any]] = {}
+        self._was_defined = False
+        self._undefined: str | None = None
 
     def at(self, y: Array) -> Evaluate:
-        return partial(self._evaluate, self.upper.params(y))
+        params = self._upper_params(y)
+        return partial(self._evaluate, self._key(params), params)
 
     def solve(self, y: Array) -> Array:
         if self._problem.solver is None:
             return np.zeros((1, 0))
-        key = y.tobytes()
+        params = self._upper_params(y)
+        key = self._key(params)
         if key not in self._solved:
-            if len(self._solved) == N_REMEMBERED_SOLVES:
-                del self._solved[next(iter(self._solved))]
-            params = self.upper.params(y)
-            self.n_evaluations += 1
-            self._solved[key] = self._checked_replies(self._problem.solver(dict(params)), params)
-        return self._solved[key]
+            self._spend(1)
+            replies = self._checked_replies(self._problem.solver(dict(params)), params)
+            points = np.array([self.lower.point(reply) for reply in replies])
+            self._solved[key] = points.reshape(-1, self.n_variables), replies
+            self.has_several_replies |= len(replies) > 1
+        return self._solved[key][0]
 
-    def _evaluate(self, y: dict[str, Any], unit: Array) -> tuple[Array, Array]:
-        self.n_evaluations += len(unit)
-        x = self.lower.box.decode(unit)
-        f = self._call("follower", y, x)
-        if self._problem.follower_constraints is None:
-            return f, np.zeros((len(x), 0))
-        return f, self._call("follower_constraints", y, x)
+    def enqueued(self, params: dict[str, Any]) -> Array:
+        """The point of given upper values, which the follower then sees with no rounding."""
+        y = self.upper.box.snap(self.upper.point(params))
+        decoded = self.upper.params(y)
+        self._enqueued[y.tobytes()] = {
+            name: params[name] if self.upper.is_same(name, params[name], value) else value
+            for name, value in decoded.items()
+        }
+        return y
+
+    def params(self, reply: Reply) -> dict[str, Any]:
+        """What the leader gets. A solver's values do not pass through the unit box."""
+        upper = self._upper_params(reply.y)
+        if solved := self._solved.get(self._key(upper)):
+            for row in np.flatnonzero((solved[0] == reply.x).all(axis=1))[:1]:
+                return upper | solved[1][int(row)]
+        return upper | self.lower.params(reply.x)
+
+    def check_defined(self, rng: np.random.Generator) -> None:
+        """Refuse a follower that has no finite value anywhere: that is a bug, not a constraint."""
+        for _ in range(N_PROBES[0]):
+            if self._was_defined or self._undefined is None:
+                return
+            y = self.upper.box.snap(rng.random(self.upper.box.size))
+            if self.is_exact:
+                self.solve(y)
+            else:
+                self.at(y)(rng.random((N_PROBES[1], self.n_variables)))
+        if not self._was_defined:
+            raise ValueError(
+                f"{self._undefined}, and no point tried had finite values. NaN and infinity mark "
+                "a point as infeasible, but the follower must be defined somewhere in its ranges."
+            )
+
+    def _upper_params(self, y: Array) -> dict[str, Any]:
+        return self._enqueued.get(y.tobytes()) or self.upper.params(y, tidy=True)
+
+    def _key(self, params: dict[str, Any]) -> bytes:
+        return self.upper.values(params).tobytes()
+
+    def _spend(self, count: int) -> None:
+        if self.n_evaluations + count > self.max_evaluations:
+            raise BudgetSpent
+        self.n_evaluations += count
+
+    def _evaluate(self, key: bytes, y: dict[str, Any], unit: Array) -> tuple[Array, Array]:
+        values = self._evaluations.get(key, self.box.decode(unit), partial(self._compute, y))
+        n_objectives = self._n_columns["follower"]
+        return values[:, :n_objectives], values[:, n_objectives:]
+
+    def _compute(self, y: dict[str, Any], x: Array) -> Array:
+        """The objectives, the inequalities, and each equality with both signs."""
+        self._spend(len(x))
+        x = self.lower.as_numbers(x)
+        columns = [self._call("follower", y, x)]
+        if self._problem.follower_constraints is not None:
+            columns.append(self._call("follower_constraints", y, x))
+        if self._problem.follower_equalities is not None:
+            misses = self._call("follower_equalities", y, x)
+            misses[np.abs(misses) <= EQUALITY_ROUNDING] = 0.0
+            columns += [misses, -misses]
+        values = np.concatenate(columns, axis=1)
+        is_defined = (np.abs(values) < HUGE).all(axis=1)
+        self._was_defined = self._was_defined or bool(is_defined.any())
+        values[~is_defined] = HUGE
+        return values
 
     def _call(self, name: str, y: dict[str, Any], x: Array) -> Array:
         # Copies both ways: a function may write into its arguments, or reuse its result.
         result = getattr(self._problem, name)(dict(y), x.copy())
-        if self._is_differenced and getattr(result, "dtype", None) in SHORT_FLOATS:
+        is_differenced = self._is_differenced and self.box.continuous.any()
+        if is_differenced and getattr(result, "dtype", None) in SHORT_FLOATS:
             raise ValueError(
                 f"`{name}` returned {result.dtype}, which is too coarse for local search's finite "
                 "differences. Compute in float64, or pass local_search=False."
@@ -73,33 +152,37 @@ class CheckedFollower:
                 f"`{name}` returned shape {shape}, but {self._n_columns[name]} columns before. "
                 "The number of columns must not change."
             )
-        if not np.isfinite(values).all():
-            row = np.isfinite(values).all(axis=1).argmin()
-            raise ValueError(
-                f"`{name}` returned NaN or infinity: {values[row].tolist()} at y={y}, "
-                f"x={x[row].tolist()}. It must be finite everywhere within the bounds; narrow "
-                "them, or return a finite value and rule the point out in `follower_constraints`."
+        if not self._was_defined and not (np.abs(values[0]) < HUGE).all():
+            self._undefined = (
+                f"`{name}` returned NaN or infinity: {values[0].tolist()} at y={y}, "
+                f"x={x[0].tolist()}"
             )
         return values
 
-    def _checked_replies(self, result: ArrayLike, y: dict[str, Any]) -> Array:
-        replies = _as_array("solver", result)
-        if replies.size == 0:
-            return np.zeros((0, self.n_variables))
-        if replies.ndim > 2 or np.atleast_2d(replies).shape[1] != self.n_variables:
+    def _checked_replies(self, result: ArrayLike | None, y: dict[str, Any]) -> list[dict[str, Any]]:
+        table = np.array([] if result is None else result, dtype=object)
+        if table.size == 0:
+            return []
+        if table.ndim > 2 or np.atleast_2d(table).shape[1] != self.n_variables:
             raise ValueError(
-                f"`solver` returned shape {replies.shape} at y={y}. It must return one row for "
+                f"`solver` returned shape {table.shape} at y={y}. It must return one row for "
                 f"each reply and one column for each of {list(self._problem.lower)}."
             )
-        replies, box = np.atleast_2d(replies), self.lower.box
-        rounding = 1e-9 * (box.high - box.low)
-        is_inside = ((replies >= box.low - rounding) & (replies <= box.high + rounding)).all(axis=1)
-        if not is_inside.all():
-            raise ValueError(
-                f"`solver` returned {replies[is_inside.argmin()].tolist()} at y={y}, which is NaN "
-                "or outside the bounds in `lower`. Widen them, or return no rows for this y."
-            )
-        return box.encode(replies.clip(box.low, box.high))
+        replies = []
+        for row in np.atleast_2d(table).tolist():
+            try:
+                reply = self.lower.checked(row)
+            except ValueError as error:
+                raise ValueError(
+                    f"`solver` returned {row} at y={y}, but {error}. Change `lower` to match, or "
+                    "return None for a y with no reply."
+                ) from None
+            if reply is None:
+                self._undefined = f"`solver` returned NaN or infinity: {row} at y={y}"
+            else:
+                replies.append(reply)
+        self._was_defined = self._was_defined or bool(replies)
+        return replies
 
 
 def _as_array(name: str, result: ArrayLike) -> Array:

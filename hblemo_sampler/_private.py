@@ -23,8 +23,16 @@ def set_trial_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> No
     study._storage.set_trial_system_attr(trial._trial_id, key, value)
 
 
+def set_trial_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+    study._storage.set_trial_user_attr(trial._trial_id, key, value)
+
+
+def get_study_attrs(study: Study) -> dict[str, Any]:
+    return study._storage.get_study_system_attrs(study._study_id)
+
+
 def get_study_attr(study: Study, key: str) -> Any:
-    return study._storage.get_study_system_attrs(study._study_id).get(key)
+    return get_study_attrs(study).get(key)
 
 
 def set_study_attr(study: Study, key: str, value: Any) -> None:

@@ -23,13 +23,16 @@ class BilevelProblem:
 
     Args:
         upper: The leader's variables, of any Optuna distribution. May be empty.
-        lower: The follower's variables, all continuous. Empty where the objective solves the
-            follower itself.
+        lower: The follower's variables, likewise. Empty where the objective solves the follower
+            itself.
         follower: `follower(y, x)` gives an `(n, objectives)` array, to be minimised. `y` is a dict
-            of upper values, and `x` an `(n, len(lower))` array with columns in `lower`'s order.
+            of upper values, and `x` an `(n, len(lower))` array with columns in `lower`'s order. A
+            categorical column holds the choice if all choices are numbers, and else its position.
+            NaN or infinity, from any of the three functions, makes a point infeasible.
         follower_constraints: Called likewise; gives `(n, constraints)`, feasible at <= 0.
-        solver: `solver(y)` gives exact replies as an `(n, len(lower))` array, with no rows where
-            the follower has no feasible reply. It takes the place of the search.
+        follower_equalities: Called likewise; gives `(n, equalities)`, met at 0.
+        solver: `solver(y)` gives exact replies as `(n, len(lower))`, or None where the follower
+            has no feasible reply. It takes the place of the search.
     """
 
     def __init__(
@@ -39,12 +42,14 @@ class BilevelProblem:
         follower: FollowerFunction | None = None,
         follower_constraints: FollowerFunction | None = None,
         *,
-        solver: Callable[[dict[str, Any]], ArrayLike] | None = None,
+        follower_equalities: FollowerFunction | None = None,
+        solver: Callable[[dict[str, Any]], ArrayLike | None] | None = None,
     ) -> None:
         self.upper = _checked_variables("upper", upper)
         self.lower = _checked_variables("lower", lower)
         self.follower = follower
         self.follower_constraints = follower_constraints
+        self.follower_equalities = follower_equalities
         self.solver = solver
         self._check_lower()
         self._check_functions()
@@ -53,18 +58,11 @@ class BilevelProblem:
         return f"BilevelProblem(upper={list(self.upper)}, lower={list(self.lower)})"
 
     def _check_lower(self) -> None:
-        for name, distribution in self.lower.items():
-            if name in self.upper:
-                raise ValueError(f"{name!r} is in both `upper` and `lower`; give it to one level.")
-            if not isinstance(distribution, FloatDistribution) or distribution.step is not None:
-                raise ValueError(
-                    f"Lower variables must be continuous (a FloatDistribution with no step), but "
-                    f"{name!r} is {distribution}. Move it to `upper`, or leave `lower` empty and "
-                    "solve the follower inside the objective."
-                )
+        for name in self.lower.keys() & self.upper.keys():
+            raise ValueError(f"{name!r} is in both `upper` and `lower`; give it to one level.")
 
     def _check_functions(self) -> None:
-        for name in ("follower", "follower_constraints", "solver"):
+        for name in ("follower", "follower_constraints", "follower_equalities", "solver"):
             function = getattr(self, name)
             if function is not None and not callable(function):
                 raise TypeError(f"`{name}` must be callable, but got {function!r}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
-from hblemo_sampler import _private
-from hblemo_sampler._algorithm.members import HUGE, Outcome, Reply
+from hblemo_sampler import _dashboard, _private
+from hblemo_sampler._algorithm.members import Outcome, Reply, Review
 from hblemo_sampler._problem import BilevelProblem
 
-VERSION = 1
+# Each kind of record has its own version.
+PROBLEM_VERSION, REPLY_VERSION = 1, 2
 PROBLEM_KEY = "hblemo:problem"
 REPLY_KEY = "hblemo:reply"
 #: The constraint by which an uncertified trial is infeasible.
@@ -26,17 +27,17 @@ OLD_CONSTRAINTS_KEY = "constraints"
 CONSTRAINT_PREFIX = "constraints:"
 
 
-def _checked(record: dict[str, Any] | None) -> dict[str, Any] | None:
-    if record is not None and record["version"] > VERSION:
+def _checked(record: dict[str, Any] | None, newest: int) -> dict[str, Any] | None:
+    if record is not None and record["version"] > newest:
         raise ValueError(
             f"This study holds H-BLEMO records of version {record['version']}, but this release "
-            f"reads up to version {VERSION}. Upgrade optuna-race."
+            f"reads up to version {newest}. Upgrade optuna-race."
         )
     return record
 
 
 def read_problem(study: Study) -> dict[str, Any] | None:
-    return _checked(_private.get_study_attr(study, PROBLEM_KEY))
+    return _checked(_private.get_study_attr(study, PROBLEM_KEY), PROBLEM_VERSION)
 
 
 def register_problem(study: Study, problem: BilevelProblem) -> None:
@@ -49,7 +50,7 @@ def register_problem(study: Study, problem: BilevelProblem) -> None:
             level: [[name, json.loads(distribution_to_json(d))] for name, d in variables.items()]
             for level, variables in levels.items()
         }
-        header = {"version": VERSION, "solver": has_solver}
+        header = {"version": PROBLEM_VERSION, "solver": has_solver}
         _private.set_study_attr(study, PROBLEM_KEY, {**header, **record})
         return
     if stored["solver"] != has_solver:
@@ -67,18 +68,58 @@ def register_problem(study: Study, problem: BilevelProblem) -> None:
             )
 
 
-def write_reply(study: Study, trial: FrozenTrial, reply: Reply, n_evaluations: int) -> None:
-    record = {
-        "version": VERSION,
-        "y": reply.y.tolist(),
-        "x": reply.x.tolist(),
-        "f": reply.f.tolist(),
-        "follower_violation": reply.follower_violation,
-        "subpopulation_size": reply.subpopulation_size,
-        "follower_evaluations": n_evaluations,
-    }
+def write_reply(study: Study, trial: FrozenTrial, reply: Reply | None, n_evaluations: int) -> None:
+    """With no reply, because the follower raised or its budget is spent, record the cost alone."""
+    record: dict[str, Any] = {"version": REPLY_VERSION, "follower_evaluations": n_evaluations}
+    if reply is not None:
+        record |= {
+            "y": reply.y.tolist(),
+            "x": reply.x.tolist(),
+            "f": reply.f.tolist(),
+            "follower_violation": reply.follower_violation,
+            "subpopulation_size": reply.subpopulation_size,
+        }
     _private.set_trial_attr(study, trial, REPLY_KEY, record)
-    write_mark(study, trial, certified=reply.certified)
+    write_mark(study, trial, certified=reply is not None and reply.certified)
+
+
+def write_review(
+    study: Study, trial: FrozenTrial, review: Review | None, n_evaluations: int
+) -> None:
+    """`review` is None if it was cut short."""
+    if review is None or trial.number in review.refuted:
+        write_mark(study, trial, certified=False)
+    record = read_record(trial)
+    if record is None or not (n_evaluations or (review and review != Review())):
+        return
+    record = {**record, "follower_evaluations": record["follower_evaluations"] + n_evaluations}
+    if review is not None:
+        record |= {"searched": review.is_searched, "refutes": list(review.refuted)}
+    _private.set_trial_attr(study, trial, REPLY_KEY, record)
+
+
+def refuted_numbers(trials: Iterable[FrozenTrial]) -> set[int]:
+    """The trials that these have refuted."""
+    records = filter(None, map(read_record, trials))
+    return {number for record in records for number in record.get("refutes", ())}
+
+
+def show_as_refuted(study: Study, numbers: Collection[int]) -> None:
+    """Keep finished trials out of `study.best_trial` and `best_trials`, in this process.
+
+    No storage accepts a change to a finished trial. For that very reason each keeps the finished
+    trials in memory and never reads them again, and Optuna picks the best from those objects.
+    """
+    for trial in study.get_trials(deepcopy=False):
+        if trial.number in numbers and trial.state.is_finished() and is_certified(trial):
+            attrs = {**trial.system_attrs, CONSTRAINT_PREFIX + MARK: 1.0}
+            trial.system_attrs = attrs | {OLD_CONSTRAINTS_KEY: _constraint_list(attrs)}
+            trial.user_attrs = {**trial.user_attrs, _dashboard.STATUS_KEY: "refuted"}
+
+
+def follower_evaluations(trial: FrozenTrial) -> int:
+    record = read_record(trial)
+    return 0 if record is None else int(record["follower_evaluations"])
 
 
 def write_mark(study: Study, trial: FrozenTrial, *, certified: bool) -> None:
@@ -92,25 +133,53 @@ def disown_reply(study: Study, trial: FrozenTrial) -> None:
         _private.set_trial_attr(study, trial, REPLY_KEY, {**record, "overridden": True})
 
 
-def write_old_constraints(study: Study, trial: FrozenTrial) -> None:
-    values = [v for key, v in trial.system_attrs.items() if key.startswith(CONSTRAINT_PREFIX)]
-    _private.set_trial_attr(study, trial, OLD_CONSTRAINTS_KEY, values)
+def write_summary(study: Study, trial: FrozenTrial, *, is_complete: bool) -> None:
+    """Repeat the verdict on a trial in the forms that the dashboard shows."""
+    _private.set_trial_attr(study, trial, OLD_CONSTRAINTS_KEY, _constraint_list(trial.system_attrs))
+    if not is_complete:
+        return
+    if is_certified(trial):
+        status = "solution" if is_feasible(trial) else "infeasible"
+    else:
+        status = "refuted" if trial.number in refuted_numbers([trial]) else "uncertified"
+    _private.set_trial_user_attr(study, trial, _dashboard.STATUS_KEY, status)
+
+
+def _constraint_list(attrs: dict[str, Any]) -> list[float]:
+    return [value for key, value in attrs.items() if key.startswith(CONSTRAINT_PREFIX)]
 
 
 def read_record(trial: FrozenTrial) -> dict[str, Any] | None:
-    return _checked(trial.system_attrs.get(REPLY_KEY))
+    return _checked(trial.system_attrs.get(REPLY_KEY), REPLY_VERSION)
 
 
 def is_certified(trial: FrozenTrial) -> bool:
     return bool(trial.system_attrs.get(CONSTRAINT_PREFIX + MARK) == 0)
 
 
-def leader_violation(trial: FrozenTrial) -> float:
-    return sum(
-        min(max(float(value), 0.0), HUGE)
+def leader_constraints(trial: FrozenTrial) -> dict[str, float]:
+    return {
+        key: float(value)
         for key, value in trial.system_attrs.items()
         if key.startswith(CONSTRAINT_PREFIX) and key != CONSTRAINT_PREFIX + MARK
-    )
+    }
+
+
+def is_feasible(trial: FrozenTrial) -> bool:
+    return all(value <= 0 for value in leader_constraints(trial).values())
+
+
+def solutions(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Of all a study's complete trials, those that are certified, feasible and not refuted."""
+    refuted = refuted_numbers(trials)
+    return [
+        trial
+        for trial in trials
+        if read_record(trial)
+        and is_certified(trial)
+        and is_feasible(trial)
+        and trial.number not in refuted
+    ]
 
 
 def minimised(values: Sequence[float], directions: Sequence[StudyDirection]) -> list[float]:
@@ -122,7 +191,7 @@ def minimised(values: Sequence[float], directions: Sequence[StudyDirection]) -> 
 
 def read_reply(trial: FrozenTrial) -> Reply | None:
     record = read_record(trial)
-    if record is None or record.get("overridden"):
+    if record is None or "y" not in record or record.get("overridden"):
         return None
     y, x, f = (np.array(record[key], dtype=float) for key in ("y", "x", "f"))
     return Reply(
@@ -130,9 +199,13 @@ def read_reply(trial: FrozenTrial) -> Reply | None:
     )
 
 
-def read_outcome(trial: FrozenTrial, directions: Sequence[StudyDirection]) -> Outcome | None:
-    """What a complete trial teaches the algorithm, if anything."""
+def read_outcome(
+    trial: FrozenTrial, values: Sequence[float], directions: Sequence[StudyDirection]
+) -> Outcome | None:
+    """What a trial with these values teaches the algorithm, if anything."""
     reply = read_reply(trial)
     if reply is None:
         return None
-    return Outcome(reply, minimised(trial.values, directions), leader_violation(trial))
+    is_searched = trial.system_attrs[REPLY_KEY].get("searched", False)
+    constraints = leader_constraints(trial)
+    return Outcome(reply, minimised(values, directions), constraints, trial.number, is_searched)

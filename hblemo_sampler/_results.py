@@ -10,14 +10,15 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from hblemo_sampler import _private, _records
-from hblemo_sampler._algorithm.members import HUGE
+from hblemo_sampler._algorithm.box import HUGE
 from hblemo_sampler._algorithm.ranking import thin
 
 
 def archive(study: Study, *, max_size: int | None = None) -> list[FrozenTrial]:
     """The solutions: certified, feasible trials that no other such trial dominates.
 
-    They come in the order of their numbers. Above `max_size`, the most crowded are left out.
+    Trials whose replies were refuted later are left out. The rest come in the order of their
+    numbers. Above `max_size`, the most crowded are left out.
     """
     if max_size is not None and max_size < 1:
         raise ValueError(f"`max_size` must be at least 1 or None, but got {max_size!r}.")
@@ -28,13 +29,7 @@ def archive(study: Study, *, max_size: int | None = None) -> list[FrozenTrial]:
             f"Study {study.study_name!r} was not run by HBLEMOSampler, so no reply in it is "
             "certified. Its Pareto front is `study.best_trials`."
         )
-    trials = [
-        trial
-        for trial in complete
-        if _records.read_record(trial)
-        and _records.is_certified(trial)
-        and _records.leader_violation(trial) <= 0
-    ]
+    trials = _records.solutions(complete)
     if not trials:
         return []
     directions = study.directions
@@ -71,6 +66,8 @@ def copy_archive(
         _private.set_study_attr(small, _records.PROBLEM_KEY, problem)
     for trial in trials:
         trial.set_user_attr("source_trial", trial.number)
+        # These numbers would name other trials in the copy.
+        trial.system_attrs[_records.REPLY_KEY].pop("refutes", None)
     small.add_trials(trials)
     return small
 
@@ -80,5 +77,4 @@ def follower_evaluations(study: Study) -> int:
 
     Local search and its finite differences are included. A call of `solver` counts as one.
     """
-    records = map(_records.read_record, study.get_trials(deepcopy=False))
-    return sum(record["follower_evaluations"] for record in records if record is not None)
+    return sum(map(_records.follower_evaluations, study.get_trials(deepcopy=False)))

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import math
 import threading
 import zlib
 from collections.abc import Sequence
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna import Study
-from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from hblemo_sampler import _private, _records
+from hblemo_sampler import _dashboard, _private, _records
 from hblemo_sampler._algorithm.engine import MIN_SUBPOPULATION, Options
+from hblemo_sampler._follower import BudgetSpent
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._search import VARIANTS, Search
 from hblemo_sampler._space import Space
@@ -28,7 +28,8 @@ class HBLEMOSampler(BaseSampler):
     """Solves bilevel problems, with one or several objectives at each level, by H-BLEMO.
 
     A trial is one evaluation of the leader; the follower is searched inside the sampler. A trial
-    whose reply is not certified as follower-optimal is marked infeasible.
+    whose reply is not certified as follower-optimal is marked infeasible. A reply that would lead
+    the archive must also stand a search of the follower's whole range.
 
     Example:
         >>> import optuna
@@ -46,11 +47,13 @@ class HBLEMOSampler(BaseSampler):
         local_search: If false, "certified" means no more than non-dominated for the follower when
             its NSGA-II run ended.
         stop_on_convergence: Whether `study.optimize` ends once the front's hypervolume has stood
-            still for ten generations.
+            still for ten generations and, in the frugal variant, restarts have not moved it.
         population_size: The trials in a generation, by default 20 for each variable. The frugal
             variant breeds more often than that, from at most this many parents (by default 40).
         subpopulation_size: The largest population of the follower's NSGA-II.
         max_follower_generations: The longest run of the follower's NSGA-II.
+        max_follower_evaluations: The study's budget, counted as `follower_evaluations` does. Once
+            it is spent, `study.optimize` ends, and a trial that has no reply yet is pruned.
         seed: Draws derive from this and the trial's number, so workers may share one seed.
     """
 
@@ -64,6 +67,7 @@ class HBLEMOSampler(BaseSampler):
         population_size: int | None = None,
         subpopulation_size: int | None = None,
         max_follower_generations: int = 200,
+        max_follower_evaluations: int | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(problem, BilevelProblem):
@@ -73,6 +77,14 @@ class HBLEMOSampler(BaseSampler):
             )
         if variant not in VARIANTS:
             raise ValueError(f"`variant` must be one of {list(VARIANTS)}, but got {variant!r}.")
+        is_searched = problem.solver is None and Space(problem.lower).box.continuous.any()
+        if problem.follower_equalities is not None and is_searched and not local_search:
+            raise ValueError(
+                "`follower_equalities` need local search: NSGA-II alone never meets one exactly. "
+                "Leave local_search=True, or give the problem a `solver`."
+            )
+        if max_follower_evaluations is not None:
+            _checked_count("max_follower_evaluations", max_follower_evaluations, 1)
         if seed is None:
             seed = int(np.random.default_rng().integers(2**63))
         self._options = Options(
@@ -85,8 +97,11 @@ class HBLEMOSampler(BaseSampler):
         self._problem = problem
         self._variant = variant
         self._stop_on_convergence = stop_on_convergence
+        self._budget = max_follower_evaluations
         self._distributions = problem.upper | problem.lower
-        self._search = Search(problem, variant, self._options)
+        self._space = Space(self._distributions)
+        self._search = Search(problem, variant, self._options, self._budget)
+        self._deferred_error: Exception | None = None
         self._study_identity: object = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()
@@ -111,14 +126,21 @@ class HBLEMOSampler(BaseSampler):
             upper = self._draw(trial, self._problem.upper) | fixed
         with self._lock:
             search = self._search_for(study)
-            reply = search.propose(study, trial, upper)
+            error, self._deferred_error = self._deferred_error, None
+            if error is not None:
+                raise error
+            try:
+                reply = search.propose(study, trial, upper)
+            except BudgetSpent:
+                self._stop(study, self._budget_message())
+                raise optuna.TrialPruned(self._budget_message()) from None
             if not reply.certified and self._variant == "frugal":
                 self._warn_once(
                     "The follower gave no certified reply to several upper points in a row, so a "
                     "trial is marked infeasible. Check that the follower is deterministic and has "
                     "feasible points; if it is not smooth, pass local_search=False."
                 )
-        params = search.params(reply)
+            params = search.params(reply)
         return {name: params[name] for name in search_space if name in params}
 
     def sample_independent(
@@ -146,20 +168,55 @@ class HBLEMOSampler(BaseSampler):
             if not self._has_evaluated_its_reply(search, trial):
                 _records.disown_reply(study, trial)
                 trial = _private.get_trial(study, trial.number)
-            _records.write_old_constraints(study, trial)
+            is_complete = state == TrialState.COMPLETE
+            try:
+                if is_complete and values is not None:
+                    self._review(search, study, trial, values)
+            finally:
+                trial = _private.get_trial(study, trial.number)
+                _records.write_summary(study, trial, is_complete=is_complete)
             if search.engine.converged and self._stop_on_convergence:
                 search.engine.rearm()
-                self._stop(study, trial)
+                self._stop(
+                    study,
+                    f"H-BLEMO has converged at trial {trial.number}: the front's hypervolume has "
+                    "stood still for ten generations. Pass stop_on_convergence=False to search on "
+                    "regardless.",
+                )
         if state != TrialState.FAIL:  # An error here would hide the objective's own.
             for name, distribution in trial.distributions.items():
                 self._check_distribution(name, distribution)
+
+    def _review(
+        self, search: Search, study: Study, trial: FrozenTrial, values: Sequence[float]
+    ) -> None:
+        try:
+            refuted = search.review(study, trial, values).refuted
+        except BudgetSpent:
+            self._stop(study, self._budget_message())
+        except Exception as error:
+            # From here it would pass by the `catch` of `study.optimize`. The next trial raises it.
+            self._deferred_error = error
+            _logger.warning(f"Trial {trial.number} is uncertified: the follower raised {error!r}.")
+        else:
+            if late := sorted(set(refuted) - {trial.number}):
+                _dashboard.note_refuted(study, late)
+                self._warn_once(
+                    "The follower has a better reply than that of a finished trial. "
+                    "`archive(study)` leaves such trials out, and so does `study.best_trial` in "
+                    "this process. In a study that is loaded again, trust `archive(study)` only."
+                )
+
+    def _budget_message(self) -> str:
+        return f"The follower's budget, max_follower_evaluations={self._budget}, is spent."
 
     def _search_for(self, study: Study) -> Search:
         # Names and ids repeat from one storage to the next; the first trial's start does not.
         identity = study.study_name, _private.get_trial(study, 0).datetime_start
         if identity != self._study_identity:
             _records.register_problem(study, self._problem)
-            self._search = Search(self._problem, self._variant, self._options)
+            _dashboard.write_note(study)
+            self._search = Search(self._problem, self._variant, self._options, self._budget)
             self._study_identity = identity
         return self._search
 
@@ -173,10 +230,12 @@ class HBLEMOSampler(BaseSampler):
         if reply is None:
             return False
         return all(
-            _is_same_value(trial.distributions[name], trial.params[name], value)
+            self._distributions.get(n, d) == d for n, d in trial.distributions.items()
+        ) and all(
+            self._space.is_same(name, trial.params[name], value)
             for name, value in search.params(reply).items()
             if name in trial.params
-        ) and all(self._distributions.get(n, d) == d for n, d in trial.distributions.items())
+        )
 
     def _check_distribution(self, name: str, suggested: BaseDistribution) -> None:
         expected = self._distributions.get(name, suggested)
@@ -193,11 +252,8 @@ class HBLEMOSampler(BaseSampler):
         rng = np.random.default_rng([self._options.seed, trial.number, names])
         return Space(distributions).draw(rng)
 
-    def _stop(self, study: Study, trial: FrozenTrial) -> None:
-        _logger.info(
-            f"H-BLEMO has converged at trial {trial.number}: the front's hypervolume has stood "
-            "still for ten generations. Pass stop_on_convergence=False to search on regardless."
-        )
+    def _stop(self, study: Study, reason: str) -> None:
+        _logger.info(reason)
         if _private.is_in_optimize(study):
             study.stop()
 
@@ -215,13 +271,3 @@ def _checked_count(name: str, value: object, least: int) -> int:
 
 def _checked_size(name: str, value: int | None) -> int | None:
     return None if value is None else _checked_count(name, value, MIN_SUBPOPULATION)
-
-
-def _is_same_value(distribution: BaseDistribution, first: Any, second: Any) -> bool:
-    if first is second or first == second:
-        return True
-    if not isinstance(distribution, FloatDistribution):
-        return bool(first != first and second != second)  # NaN is a legal choice.
-    # An enqueued value comes back from the unit box with a rounding error.
-    rounding = 0.0 if distribution.log else 1e-12 * (distribution.high - distribution.low)
-    return math.isclose(first, second, rel_tol=1e-12, abs_tol=rounding)

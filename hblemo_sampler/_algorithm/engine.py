@@ -2,17 +2,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import moocore
 import numpy as np
 
 from hblemo_sampler._algorithm.box import Array, Box
-from hblemo_sampler._algorithm.follower import Evaluate, Follower
-from hblemo_sampler._algorithm.local_search import local_search
-from hblemo_sampler._algorithm.members import Members, Outcome, Reply, no_members
-from hblemo_sampler._algorithm.ranking import thin, total_violation
+from hblemo_sampler._algorithm.follower import Follower
+from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review, no_members
+from hblemo_sampler._algorithm.ranking import thin
 from hblemo_sampler._algorithm.stopping import HypervolumeRule
 
 UPPER_TOLERANCE = 1e-4
@@ -59,6 +58,8 @@ class Engine(ABC):
         self._replies: deque[Reply] = deque()
         self._told: list[Outcome] = []
         self._seen: set[bytes] = set()
+        # The numbers of this engine's own trials.
+        self._asked: list[int] = []
 
     def ask(self, number: int, catch_up: Callable[[], None] | None = None) -> Reply:
         """The next point for the leader.
@@ -67,6 +68,7 @@ class Engine(ABC):
         generation is bred, as the last moment to `tell`.
         """
         rng = self._rng(number)
+        self._asked.append(number)
         rejected: list[Reply] = []
         while not self._replies and len(rejected) < 2 * MAX_REJECTIONS:
             if len(rejected) < MAX_REJECTIONS:
@@ -81,12 +83,24 @@ class Engine(ABC):
 
     def ask_at(self, y: Array, number: int) -> Reply:
         """A reply to a `y` of the caller's choice."""
+        self._asked.append(number)
         replies = self._answer(self.upper.snap(y), self._rng(number))
         return max(replies, key=lambda reply: reply.certified)
 
     def tell(self, outcome: Outcome) -> None:
         self._seen.add(outcome.reply.fingerprint())
         self._told.append(outcome)
+
+    def review(self, outcome: Outcome, catch_up: Callable[[], None] | None = None) -> Review:
+        """Test a reply further, now that its worth to the leader is known; before `tell`."""
+        return Review()
+
+    def withdraw(self, numbers: Collection[int]) -> None:
+        """Forget outcomes whose replies have been refuted."""
+        self._told = [outcome for outcome in self._told if outcome.number not in numbers]
+        self.archive, self.population = (
+            members.without(numbers) for members in (self.archive, self.population)
+        )
 
     def rearm(self) -> None:
         """Forget that the stopping rule was met; it needs a whole new window to be met again."""
@@ -132,16 +146,14 @@ class Engine(ABC):
             return
         new = Members.of(self._told)
         self._told = []
-        eligible = new.certified & (new.violation <= 0)
-        if eligible.any():
-            both = self.archive.join(new.take(eligible))
-            front = both.take(moocore.is_nondominated(both.values))
-            self.archive = front.take(thin(front.values, self.archive_limit))
+        self._admit(new.take(new.certified & (new.violation <= 0)))
         self._merge(new)
 
-    def _close_generation(self, front: Array) -> None:
-        self._rule.record(front)
-        self.converged = self.converged or self._rule.is_met()
+    def _admit(self, solutions: Members) -> None:
+        if solutions.size:
+            both = self.archive.join(solutions)
+            front = both.take(moocore.is_nondominated(both.values))
+            self.archive = front.take(thin(front.values, self.archive_limit))
 
     def _archive_share(self) -> float:
         """The paper's chance that parents come from the archive."""
@@ -153,8 +165,3 @@ class Engine(ABC):
         return replies or [
             Reply(y, np.full(self.follower.n_variables, 0.5), np.zeros(0), 1.0, False)
         ]
-
-    @staticmethod
-    def _certify(y: Array, x: Array, evaluate: Evaluate, scale: Array) -> Reply:
-        point, certified = local_search(evaluate, x, scale)
-        return Reply(y, point.x, point.f, float(total_violation(point.g)), certified)

@@ -7,20 +7,32 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hblemo_sampler._algorithm.box import Array, Indices, Mask
+from hblemo_sampler._algorithm.box import HUGE, Array, Box, Indices, Mask
 from hblemo_sampler._algorithm.ranking import best_first, ranks, total_violation, tournament
 from hblemo_sampler._algorithm.stopping import WINDOW, HypervolumeRule
 from hblemo_sampler._algorithm.variation import breed
 
 #: The follower at one `y`: rows of `x` to their objectives and constraints (feasible at <= 0).
+#: An equality is two constraints. Where the follower is undefined, all values are `HUGE`.
 Evaluate = Callable[[Array], tuple[Array, Array]]
 
 
+def is_defined(f: Array) -> Mask:
+    return np.asarray(f[..., 0] < HUGE)
+
+
+def violations(f: Array, g: Array) -> Array:
+    return np.where(is_defined(f), total_violation(g), HUGE)
+
+
 class Follower(Protocol):
+    box: Box
     n_variables: int
     n_evaluations: int
     #: Whether `solve` gives the replies, so that there is nothing to search.
     is_exact: bool
+    #: Whether `solve` has ever given more than one.
+    has_several_replies: bool
 
     def at(self, y: Array) -> Evaluate: ...
 
@@ -37,7 +49,7 @@ class Subpopulation(NamedTuple):
     @classmethod
     def of(cls, x: Array, evaluate: Evaluate) -> Subpopulation:
         f, g = evaluate(x)
-        return cls(x, f, total_violation(g))
+        return cls(x, f, violations(f, g))
 
     def take(self, rows: Indices | Mask) -> Subpopulation:
         return Subpopulation(self.x[rows], self.f[rows], self.violation[rows])
@@ -53,8 +65,19 @@ class Subpopulation(NamedTuple):
 
     def scale(self) -> Array:
         """The denominators of eq. 19."""
-        width = np.ptp(self.f, axis=0)
-        return np.where(width > 1e-9 * np.abs(self.f).max(axis=0), width, 1.0)
+        f = self.f[is_defined(self.f)]
+        if not len(f):
+            return np.ones(f.shape[1])
+        width = np.ptp(f, axis=0)
+        return np.where(width > 1e-9 * np.abs(f).max(axis=0), width, 1.0)
+
+    def typical_scale(self) -> Array:
+        """Like `scale`, for a sample of the whole range, in which a few values may be vast."""
+        f = self.f[is_defined(self.f)]
+        if not len(f):
+            return self.scale()
+        width = np.median(f, axis=0) - f.min(axis=0)
+        return np.where(width > 1e-9 * np.abs(np.median(f, axis=0)), width, self.scale())
 
 
 def evolve(

@@ -2,180 +2,221 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Callable, Collection
 from functools import partial
 
 import numpy as np
 
 from hblemo_sampler._algorithm.box import Array, Box
-from hblemo_sampler._algorithm.engine import (
-    LOWER_TOLERANCE,
-    MIN_SUBPOPULATION,
-    Engine,
-    Options,
-    Task,
-)
-from hblemo_sampler._algorithm.follower import Evaluate, Follower, Subpopulation, evolve
-from hblemo_sampler._algorithm.members import Members, Reply
-from hblemo_sampler._algorithm.offspring import Child, ReplyModel, breed_children
-from hblemo_sampler._algorithm.ranking import best_first, dominates
+from hblemo_sampler._algorithm.descent import Point
+from hblemo_sampler._algorithm.engine import Engine, Options, Task
+from hblemo_sampler._algorithm.follower import Follower
+from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
+from hblemo_sampler._algorithm.offspring import Breeder, Child
+from hblemo_sampler._algorithm.ranking import best_first
+from hblemo_sampler._algorithm.referee import Referee
+from hblemo_sampler._algorithm.replies import ReplySearch
+from hblemo_sampler._algorithm.restarts import N_FRUITLESS, Restarts
+from hblemo_sampler._algorithm.unaided import UnaidedSearch
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 MAX_POPULATION = 40
 MAX_GENERATION = 16
-#: Replies taken from a subpopulation that had a full run.
+#: The replies to one `y` that the leader gets to see at once.
 N_REPLIES = 3
-#: The share of children whose follower gets a full run however near they are to known replies.
-REFINED_SHARE = 0.02
-#: Without local search the follower's NSGA-II is all that stands behind a reply.
-UNAIDED_TOLERANCE = 0.005
-#: With it, NSGA-II need only find the basin.
-MAX_AIDED_GENERATIONS = 50
-N_ANCHORS = 64
+#: With several objectives, the generations that a restart has to improve the front.
+RESTART_GENERATIONS = 3
 
 
 class FrugalEngine(Engine):
-    """Children inherit a predicted reply, which a subpopulation then tries to beat."""
+    """Children inherit a predicted reply, which local search corrects."""
 
     archive_limit = 500
 
     def __init__(self, upper: Box, follower: Follower, options: Options) -> None:
         super().__init__(upper, follower, options)
-        self._full_size = options.subpopulation_size or min(max(4 * follower.n_variables, 20), 40)
+        size = options.subpopulation_size or min(max(4 * follower.n_variables, 20), 40)
+        self._search = ReplySearch(upper, follower, size, options.max_follower_generations)
+        self._unaided = UnaidedSearch(follower, size, options.max_follower_generations)
+        self._is_aided = options.local_search and not follower.is_exact
+        self._referee = Referee(upper, self._search, self.archive)
+        self._breeder = Breeder(upper, self.archive)
+        self._restarts = Restarts(upper)
         self._n_initial = 2 * upper.size + 6
         self._has_started = False
         self._n_told = 0
         self._n_closed = 0
-        self._generations_needed: deque[int] = deque(maxlen=N_ANCHORS)
-        # What the latest full runs found, by `y`. The leader's taste has had no say in these.
-        self._anchors: deque[tuple[Array, Array]] = deque(maxlen=N_ANCHORS)
-        self._recent = self.archive
-        self._model = ReplyModel(
-            upper,
-            np.zeros((upper.embed(np.zeros(upper.size)).size, follower.n_variables)),
-            np.ones(follower.n_variables),
-        )
+        # The outcomes that the population has been offered since the latest restart.
+        self._n_recent = 0
+        self._has_restarted = False
+        # With several objectives, the generation at which the current restart ends.
+        self._restart_end: int | None = None
+
+    def tell(self, outcome: Outcome) -> None:
+        super().tell(outcome)
+        self._breeder.note_constraints(outcome)
+        if self._is_aided:
+            self._referee.note(outcome)
+
+    def review(self, outcome: Outcome, catch_up: Callable[[], None] | None = None) -> Review:
+        if not self._is_aided:
+            return Review()
+        rng = self._rng(outcome.number).spawn(1)[0]
+        review = self._referee.review(outcome, rng, catch_up)
+        while self._referee.offers:
+            self._replies.extend(filter(self._claim, self._offer(*self._referee.offers.pop())))
+        return review
+
+    def withdraw(self, numbers: Collection[int]) -> None:
+        self._referee.withdraw(numbers)
+        was_leading = np.isin(self.archive.number, list(numbers)).any()
+        super().withdraw(numbers)
+        self._breeder.withdraw(numbers)
+        if was_leading:
+            self._admit(self._referee.front())
+
+    def rearm(self) -> None:
+        super().rearm()
+        self._restarts.n_fruitless = 0
 
     def _is_worth_a_trial(self, reply: Reply) -> bool:
         return reply.certified
 
     def _merge(self, new: Members) -> None:
         self._n_told += new.size
+        self._breeder.note(new.take(new.certified))
+        if self._has_restarted:
+            # Earlier trials, and other workers', would pull a restart back to the old optimum.
+            new = new.take(np.isin(new.number, self._asked[-1000:]))
+        self._n_recent += new.size
         merged = self.population.join(new)
         violation = merged.total_violation()
         violation += ~merged.certified * (1 + violation[merged.certified].max(initial=0.0))
-        size = min(max(self._n_told // 8, 8), self.options.population_size or MAX_POPULATION)
+        size = min(max(self._n_recent // 8, 8), self.options.population_size or MAX_POPULATION)
         self.population = merged.take(best_first(merged.values, violation)[:size])
-
-        memory = 200 + 10 * self.upper.size
-        self._recent = self._recent.join(new.take(new.certified)).take(slice(-memory, None))
-        if self._recent.size > 1:
-            self._model = ReplyModel.fit(self.upper, self._recent.y, self._recent.x)
         # The stopping rule keeps the paper's clock: a generation is N_u evaluations.
         if self._n_told // self.nominal_size > self._n_closed:
             self._n_closed = self._n_told // self.nominal_size
-            self._close_generation(self.archive.values)
+            self._rule.record(self.archive.values)
+            self._check_convergence()
+        if new.values.shape[1] == 1 and self.population.size:
+            n_genes = self.upper.size + self.follower.n_variables * self._has_choice()
+            if self._restarts.is_due(self.population, self._n_recent, n_genes):
+                self._restarts.restart(self.population)
+                self._restart()
+
+    def _check_convergence(self) -> None:
+        """The rule alone cannot tell a local optimum, so a fresh start must fail to break it."""
+        if self.archive.values.shape[1] == 1:
+            self.converged |= self._restarts.n_fruitless >= N_FRUITLESS and self._rule.is_met()
+        elif self._restart_end is None:
+            if self._rule.is_met():
+                self._restart_end = self._n_closed + RESTART_GENERATIONS
+                self._restart()
+        elif self._n_closed >= self._restart_end:
+            self._restart_end = None
+            self._has_restarted = False
+            self.converged |= self._rule.is_met()
+
+    def _restart(self) -> None:
+        self.population = self.population.take(slice(0))
+        self._n_recent, self._has_restarted = 0, True
+        del self._asked[:-1]
+        self._has_started = False
+
+    def _has_choice(self) -> bool:
+        if self.follower.is_exact:
+            return self.follower.has_several_replies
+        return not self._is_aided or self._search.has_choice(self.population.y[0])
 
     def _plan(self, rng: np.random.Generator) -> list[Task]:
         has_started, self._has_started = self._has_started, True
-        if self.population.size < 2 or (not has_started and self._n_told < self._n_initial):
-            starts = self.upper.snap(latin_hypercube(self._n_initial, self.upper.size, rng))
-            return [partial(self._answer, y) for y in starts]
-        count = int(np.clip(self._n_told // 16, 4, MAX_GENERATION))
-        children = breed_children(self.archive, self.population, self._model, count, rng)
+        if self.population.size < 2 or (not has_started and self._n_recent < self._n_initial):
+            return self._plan_start(rng)
+        archive = self.archive.take(slice(0)) if self._has_restarted else self.archive
+        count = int(np.clip(self._n_recent // 16, 4, MAX_GENERATION))
+        children = self._breeder.breed(archive, self.population, self._has_choice(), count, rng)
         return [partial(self._answer_child, child) for child in children]
+
+    def _plan_start(self, rng: np.random.Generator) -> list[Task]:
+        count = self._n_initial * (1 + self._restarts.count % 3)
+        starts = self.upper.snap(latin_hypercube(count, self.upper.size, rng))
+        if self._restarts.count:
+            # Followers are often indifferent at a bound or a round number, and only exactly there.
+            starts[:3] = self.upper.rounded(starts[:3])
+            starts[3] = rng.integers(2, size=self.upper.size)
+            starts[4] = self.upper.nearest_to_zero()
+            starts = self.upper.snap(starts)
+        return [partial(self._answer_start, y, 1 < row < 5) for row, y in enumerate(starts)]
 
     def _answer(self, y: Array, rng: np.random.Generator) -> list[Reply]:
         if self.follower.is_exact:
             replies = self._exact_replies(y)
             return [replies[row] for row in rng.permutation(len(replies))[:N_REPLIES]]
-        evaluate = self.follower.at(y)
-        x = rng.random((self._full_size, self.follower.n_variables))
-        members = self._full_run(y, Subpopulation.of(x, evaluate), evaluate, rng)
-        return self._harvest(y, members, evaluate, N_REPLIES, rng)
+        if not self._is_aided:
+            return self._unaided.from_scratch(y, rng)[:N_REPLIES]
+        return self._searched(y, None, rng)
+
+    def _answer_start(self, y: Array, is_special: bool, rng: np.random.Generator) -> list[Reply]:
+        """Where the follower has no reply, move towards a `y` at which it had one."""
+        known = self._breeder.recent
+        if not known.size:
+            return self._answer(y, rng)
+        target = known.y[rng.integers(known.size)]
+        for attempt in range(6):
+            if not self._is_aided:
+                replies = self._answer(y, rng)
+            else:
+                if is_special:
+                    is_new = not self._search.n_searches(y)
+                else:
+                    share = 0.5 if self._search.is_doubtful() else 0.1
+                    is_new = rng.random() < share and self._search.is_far(y)
+                start = self._breeder.predict(y)
+                replies = self._reply_from(y, start, is_new and not attempt, rng)
+            if replies[0].certified:
+                break
+            y = self.upper.snap(target + rng.uniform(0.4, 0.8) * (y - target))
+        return replies
 
     def _answer_child(self, child: Child, rng: np.random.Generator) -> list[Reply]:
+        replies = self._reply_to_child(child, rng)
+        if replies[0].certified:
+            return replies
+        # The leader's optimum often lies where the follower's feasible set is about to vanish.
+        y = self.upper.snap(child.parent + rng.uniform(0.1, 0.6) * (child.y - child.parent))
+        x = self._breeder.model.carry(child.x, child.y, y)
+        return self._reply_to_child(child._replace(y=y, x=x, is_special=False), rng)
+
+    def _reply_to_child(self, child: Child, rng: np.random.Generator) -> list[Reply]:
         y = child.y
         if self.follower.is_exact:
             return [self._nearest_new(self._exact_replies(y), child.x)]
-        evaluate = self.follower.at(y)
-        novelty = self._novelty(y)
-        is_full = not (self._anchors and self.options.local_search) or rng.random() < REFINED_SHARE
-        size = self._full_size if is_full else round(self._full_size * novelty)  # Eq. 16
-        members = Subpopulation.of(self._rivals(child, max(size, MIN_SUBPOPULATION), rng), evaluate)
-        if is_full:
-            members = self._full_run(y, members, evaluate, rng)
-        elif limit := int(sum(self._generations_needed) / len(self._anchors) * novelty):  # Eq. 18
-            members, _ = evolve(members, evaluate, limit, LOWER_TOLERANCE, rng)
+        if not self._is_aided:
+            replies = self._unaided.for_child(child, self._breeder.model, rng)
+            return [self._nearest_new(replies, child.x), replies[0]]
+        start = child.x if self._search.has_choice(y) else self._breeder.predict(y)
+        return self._reply_from(y, start, child.is_special and not self._search.n_searches(y), rng)
 
-        if self.options.local_search:
-            reply = self._contest(y, child.x, members, evaluate)
-        else:
-            reply = self._nearest_new(self._harvest(y, members, evaluate, size, rng), child.x)
-        return [reply, *(self._harvest(y, members, evaluate, 1, rng) if is_full else [])]
-
-    def _novelty(self, y: Array) -> float:
-        """The distance to the nearest `y` with a known reply, as a share of the box's diagonal."""
-        distances = self.upper.distances(np.concatenate([self._recent.y, self.archive.y]), y)
-        return min(1.0, float(distances.min(initial=np.inf)) / max(self.upper.size, 1) ** 0.5)
-
-    def _rivals(self, child: Child, size: int, rng: np.random.Generator) -> Array:
-        """A subpopulation's start: the inherited reply, the nearest anchor's, and random ones."""
-        x = rng.random((size, self.follower.n_variables))
-        x[0] = child.inherited
-        if self._anchors:
-            newest_first = np.array([y for y, _ in reversed(self._anchors)])
-            y, known = self._anchors[-1 - int(self.upper.distances(newest_first, child.y).argmin())]
-            known = rng.permutation(known)[: size - 1 - size // 4]
-            x[1 : 1 + len(known)] = self._model.carry(known, y, child.y)
-        if not self.options.local_search:
-            x[-1] = child.x
-        return x
-
-    def _full_run(
-        self, y: Array, members: Subpopulation, evaluate: Evaluate, rng: np.random.Generator
-    ) -> Subpopulation:
-        tolerance, limit = UNAIDED_TOLERANCE, self.options.max_follower_generations
-        if self.options.local_search:
-            tolerance, limit = LOWER_TOLERANCE, min(limit, MAX_AIDED_GENERATIONS)
-        members, n_generations = evolve(members, evaluate, limit, tolerance, rng)
-        self._generations_needed.append(n_generations)
-        self._anchors.append((y, members.x))
-        return members
-
-    def _harvest(
-        self,
-        y: Array,
-        members: Subpopulation,
-        evaluate: Evaluate,
-        count: int,
-        rng: np.random.Generator,
+    def _reply_from(
+        self, y: Array, start: Array, is_thorough: bool, rng: np.random.Generator
     ) -> list[Reply]:
-        """Replies from random places on a sorted subpopulation's front, or its least violation."""
-        front = rng.permutation(np.flatnonzero(members.is_nondominated()))
-        rows = front[:count] if len(front) else [0]
-        if self.options.local_search:
-            return [self._contest(y, members.x[row], members, evaluate) for row in rows]
-        return [
-            Reply(y, members.x[row], members.f[row], float(members.violation[row]), len(front) > 0)
-            for row in rows
-        ]
+        if not is_thorough and self._search.is_quick_enough():
+            point = self._search.quick(y, start, rng)
+            if not (point.certified and self._search.has_found_a_plateau(y)):
+                return [point.reply(y)]
+        return self._searched(y, start, rng)
 
-    def _contest(self, y: Array, x: Array, members: Subpopulation, evaluate: Evaluate) -> Reply:
-        """Local search from `x`, and again from any member that shows its result to be local."""
-        scale = members.scale()
-        reply = self._certify(y, x, evaluate, scale)
-        rivals = members.take(members.violation <= 0)
-        while len(rivals.x):
-            if reply.follower_violation <= 0:
-                # The allowance keeps a rival that is the same point but for rounding out of it.
-                rivals = rivals.take(dominates(rivals.f, reply.f - 1e-6 * scale))
-                if not len(rivals.x):
-                    break
-            nearest = np.linalg.norm(rivals.x - x, axis=1).argmin()
-            reply = self._certify(y, rivals.x[nearest], evaluate, scale)
-            rivals = rivals.take(np.arange(len(rivals.x)) != nearest)
-        return reply
+    def _searched(self, y: Array, start: Array | None, rng: np.random.Generator) -> list[Reply]:
+        replies = self._offer(y, self._search.search(y, rng, start))
+        self._referee.note_searched(replies)
+        return replies
+
+    def _offer(self, y: Array, optima: list[Point]) -> list[Reply]:
+        """New replies first. Ties may differ vastly, so the leader sees more of them."""
+        replies = [point.reply(y) for point in optima]
+        replies.sort(key=lambda reply: reply.fingerprint() in self._seen)
+        return replies[: N_REPLIES if replies and len(replies[0].f) > 1 else 3 * N_REPLIES]
 
     def _nearest_new(self, replies: list[Reply], x: Array) -> Reply:
         distances = np.linalg.norm(np.array([reply.x for reply in replies]) - x, axis=1)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hblemo_sampler._algorithm.box import Array, Indices, Mask
+from hblemo_sampler._algorithm.box import HUGE, Array, Indices, Mask
 from hblemo_sampler._algorithm.follower import Subpopulation
 from hblemo_sampler._algorithm.ranking import best_first
-
-# Infinite values are legal in a study. This keeps their order and their differences finite.
-HUGE = 1e100
 
 
 class Reply(NamedTuple):
@@ -33,11 +30,26 @@ class Reply(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A reply with the leader's objectives, to be minimised, and its total violation."""
+    """A reply with the leader's objectives, to be minimised, and its constraints by name."""
 
     reply: Reply
     values: Sequence[float]
-    violation: float
+    constraints: Mapping[str, float]
+    number: int
+    #: Whether the reply has stood a search of the follower's whole range.
+    is_searched: bool = False
+
+    @property
+    def violation(self) -> float:
+        return sum(min(max(value, 0.0), HUGE) for value in self.constraints.values())
+
+
+class Review(NamedTuple):
+    """What came of searching the follower's range after a trial."""
+
+    is_searched: bool = False
+    #: The trials, this one or earlier ones, to whose replies the follower has better ones.
+    refuted: tuple[int, ...] = ()
 
 
 class Members(NamedTuple):
@@ -51,10 +63,11 @@ class Members(NamedTuple):
     subpopulation_size: Indices
     values: Array
     violation: Array
+    number: Indices
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Members:
-        rows = [(*reply, values, violation) for reply, values, violation in outcomes]
+        rows = [(*o.reply, o.values, o.violation, o.number) for o in outcomes]
         members = cls(*map(np.array, zip(*rows, strict=True)))
         return members._replace(values=members.values.clip(-HUGE, HUGE))
 
@@ -69,6 +82,13 @@ class Members(NamedTuple):
         if self.size == 0:
             return other
         return Members._make(map(np.concatenate, zip(self, other, strict=True)))
+
+    def without(self, numbers: Collection[int]) -> Members:
+        return self.take(~np.isin(self.number, list(numbers)))
+
+    def reply(self, row: int) -> Reply:
+        violation, certified = float(self.follower_violation[row]), bool(self.certified[row])
+        return Reply(self.y[row], self.x[row], self.f[row], violation, certified)
 
     def total_violation(self) -> Array:
         return self.violation + self.follower_violation
@@ -90,4 +110,4 @@ class Members(NamedTuple):
 
 def no_members(n_upper: int, n_lower: int) -> Members:
     reply = Reply(np.zeros(n_upper), np.zeros(n_lower), np.zeros(0), 0.0, False)
-    return Members.of([Outcome(reply, [0.0], 0.0)]).take(slice(0))
+    return Members.of([Outcome(reply, [0.0], {}, 0)]).take(slice(0))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from hblemo_sampler._algorithm.box import Array, Box, Indices
-from hblemo_sampler._algorithm.members import Members
+from hblemo_sampler._algorithm.box import Array, Box, Indices, Mask
+from hblemo_sampler._algorithm.leader_model import LeaderModel
+from hblemo_sampler._algorithm.members import Members, Outcome
 from hblemo_sampler._algorithm.ranking import tournament
 from hblemo_sampler._algorithm.variation import crossover, mix_choices
 
@@ -16,6 +18,12 @@ SHARES = (0.15, 0.35, 0.15, 0.35)
 #: The steps are log-uniform between these shares of the variable's range.
 MIN_STEP, MAX_STEP = 1e-3, 0.5
 PAIRED_SHARE = 0.3
+#: With one objective, the shares of children at round numbers, and at those or a model's optimum.
+ROUNDED_SHARE, MODELLED_SHARE = 0.04, 0.35
+#: The share of children that are moved inside, or onto, the leader's predicted constraints.
+STEERED_SHARE = 0.5
+#: A variable that strays less than this from the fit of `x` on `y` is none of the leader's choice.
+DICTATED = 1e-5
 
 
 class ReplyModel(NamedTuple):
@@ -46,33 +54,149 @@ class ReplyModel(NamedTuple):
 class Child(NamedTuple):
     y: Array
     x: Array
-    #: The parent's reply, carried to `y`.
+    #: The parent's `y`, and its reply carried to this `y`.
+    parent: Array
     inherited: Array
+    #: Whether `y` is a round number, at which the follower may well be indifferent.
+    is_special: bool = False
 
 
-def breed_children(
-    archive: Members, population: Members, model: ReplyModel, count: int, rng: np.random.Generator
-) -> list[Child]:
-    """Vary `y` and the part of `x` that `y` does not explain, so that `x` keeps up with `y`."""
-    box, pool = model.box, archive.join(population)
-    genes = np.concatenate([pool.y, pool.x - model.trend(pool.y)], axis=1)
-    parents, mates = _select(archive.size, population.size, (2, count), rng)
-    near, other_near = _neighbours(pool.values, parents, rng)
-    base = genes[parents]
+class Breeder:
+    """Varies `y` and the part of `x` that `y` does not explain, so that `x` keeps up with `y`."""
 
-    line = base + rng.uniform(-0.7, 0.7, (count, 1)) * (genes[near] - base)
-    others = archive.size + rng.integers(population.size, size=count)
-    is_local = rng.random((count, 1)) < 0.5
-    difference = np.where(is_local, genes[near] - genes[other_near], genes[mates] - genes[others])
-    differential = base + rng.uniform(0.2, 1.0, (count, 1)) * difference
-    crossed = crossover(base, genes[mates], rng)
-    stepped = base + _axis_steps(model, count, rng)
-    operator = rng.choice(len(SHARES), size=(count, 1), p=SHARES)
-    children = np.choose(operator, [line, differential, crossed, stepped])
+    def __init__(self, box: Box, no_members: Members) -> None:
+        self._box = box
+        #: The latest certified outcomes.
+        self.recent = no_members
+        n_features, n_lower = box.embed(np.zeros(box.size)).size, no_members.x.shape[1]
+        self.model = ReplyModel(box, np.zeros((n_features, n_lower)), np.ones(n_lower))
+        self._constraints: dict[int, Mapping[str, float]] = {}
 
-    y = mix_choices(box, children[:, : box.size], pool.y[parents], pool.y[mates], rng)
-    x = (children[:, box.size :] + model.trend(y)).clip(0.0, 1.0)
-    return list(map(Child, y, x, model.carry(pool.x[parents], pool.y[parents], y)))
+    def note(self, certified: Members) -> None:
+        self.recent = self.recent.join(certified).take(slice(-200 - 10 * self._box.size, None))
+        if self.recent.size > 1:
+            self.model = ReplyModel.fit(self._box, self.recent.y, self.recent.x)
+
+    def note_constraints(self, outcome: Outcome) -> None:
+        if outcome.constraints:
+            self._constraints[outcome.number] = outcome.constraints
+
+    def withdraw(self, numbers: Collection[int]) -> None:
+        self.recent = self.recent.without(numbers)
+
+    def predict(self, y: Array) -> Array:
+        """The reply to `y` of a follower that has only one, by a plane through the nearest."""
+        if not self.recent.size:
+            return np.full(self.recent.x.shape[1], 0.5)
+        distances = self._box.distances(self.recent.y, y)
+        rows = distances.argsort()[: 2 * self._box.size + 1]
+        features, x = self._box.embed(self.recent.y[rows]), self.recent.x[rows]
+        weights = 1 / (distances[rows, None] + 1e-9)
+        slopes = np.linalg.lstsq(weights * (features - features[0]), weights * (x - x[0]), 1e-6)[0]
+        move = (self._box.embed(y) - features[0]) @ slopes
+        # A vast move comes from a jump between the neighbours, or from their rounding errors.
+        return np.asarray(x[0] + move * (np.abs(move).max(initial=0.0) < 1)).clip(0.0, 1.0)
+
+    def breed(
+        self,
+        archive: Members,
+        population: Members,
+        has_choice: bool,
+        count: int,
+        rng: np.random.Generator,
+    ) -> list[Child]:
+        """`has_choice` says whether the follower leaves the leader any say in `x`."""
+        box, model, pool = self._box, self.model, archive.join(population)
+        is_free = (model.freedom > DICTATED) & has_choice
+        model = model._replace(freedom=model.freedom * is_free)
+        genes = self._genes(pool)
+        parents, mates = _select(archive.size, population.size, (2, count), rng)
+        near, other_near = _neighbours(pool.values, parents, rng)
+        base = genes[parents]
+
+        line = base + rng.uniform(-0.7, 0.7, (count, 1)) * (genes[near] - base)
+        others = archive.size + rng.integers(population.size, size=count)
+        is_local = rng.random((count, 1)) < 0.5
+        difference = np.where(
+            is_local, genes[near] - genes[other_near], genes[mates] - genes[others]
+        )
+        differential = base + rng.uniform(0.2, 1.0, (count, 1)) * difference
+        crossed = crossover(base, genes[mates], rng)
+        stepped = base + _axis_steps(model, count, rng)
+        operator = rng.choice(len(SHARES), size=(count, 1), p=SHARES)
+        children = np.choose(operator, [line, differential, crossed, stepped])
+        children[:, : box.size] = mix_choices(
+            box, children[:, : box.size], pool.y[parents], pool.y[mates], rng
+        )
+        is_special = np.zeros(count, dtype=bool)
+        if pool.values.shape[1] == 1 or self._constraints:
+            is_special = self._guide(children, parents, pool, is_free, rng)
+        if self.recent.size > box.size + 5:
+            # What `y` dictates is best left to the fit, which averages the replies' errors away.
+            is_dictated = np.append(np.zeros(box.size, bool), self.model.freedom <= DICTATED)
+            children[:, is_dictated] = self._genes(self.recent).mean(axis=0)[is_dictated]
+
+        y = box.snap(children[:, : box.size])
+        x = (children[:, box.size :] + model.trend(y)).clip(0.0, 1.0)
+        inherited = model.carry(pool.x[parents], pool.y[parents], y)
+        return list(map(Child, y, x, pool.y[parents], inherited, is_special))
+
+    def _genes(self, members: Members) -> Array:
+        return np.concatenate([members.y, members.x - self.model.trend(members.y)], axis=1)
+
+    def _guide(
+        self,
+        children: Array,
+        parents: Indices,
+        pool: Members,
+        is_free: Mask,
+        rng: np.random.Generator,
+    ) -> Mask:
+        """Change some children by what is known of the leader; say which got round numbers."""
+        box, n_upper = self._box, self._box.size
+        known = pool.take(pool.certified).join(self.recent)
+        known = known.take(np.unique(known.number, return_index=True)[1])
+        # The model works on `x` itself, whose bounds and constraints do not move with `y`.
+        columns = np.append(np.ones(n_upper, dtype=bool), is_free)
+        points = np.hstack([pool.y, pool.x])
+        leader = LeaderModel(
+            np.hstack([known.y, known.x])[:, columns],
+            known.values,
+            self._constraint_table(known.number),
+            np.append(box.continuous, is_free)[columns],
+        )
+        is_single = pool.values.shape[1] == 1 and known.size > 0
+        # The model cannot move discrete variables, so it gets fewer children where they abound.
+        n_movable = box.continuous.sum() + is_free.sum()
+        share = n_movable / max(n_movable + box.discrete.sum(), 1)
+        is_special = np.zeros(len(children), dtype=bool)
+        for row, draw in enumerate(rng.random(len(children))):
+            y = children[row, :n_upper]
+            point = np.append(y, (children[row, n_upper:] + self.model.trend(y)).clip(0.0, 1.0))
+            if is_single and draw < ROUNDED_SHARE * share:
+                point = points[parents[row]].copy()
+                point[:n_upper] = box.rounded(point[:n_upper], int(rng.random() < 0.3))
+                is_special[row] = True
+            elif is_single and draw < MODELLED_SHARE * share and leader.can_move:
+                parent = 0 if rng.random() < 0.6 else parents[row]
+                if (better := leader.improve(points[parent, columns], rng)) is None:
+                    continue
+                point, parents[row] = points[parent].copy(), parent
+                point[columns] = better
+            elif leader.can_steer and draw > 1 - STEERED_SHARE:
+                point[columns] = leader.steer(point[columns], points[parents[row], columns], rng)
+            else:
+                continue
+            y = box.snap(point[:n_upper])
+            children[row] = np.append(y, point[n_upper:] - self.model.trend(y))
+        return is_special
+
+    def _constraint_table(self, numbers: Indices) -> Array:
+        """One column for each name; infinite where a trial lacks it."""
+        rows = [self._constraints.get(number, {}) for number in numbers.tolist()]
+        names = sorted(set().union(*rows))
+        table = [[row.get(name, -np.inf) for name in names] for row in rows]
+        return np.array(table).reshape(len(rows), len(names))
 
 
 def _select(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from hblemo_sampler._algorithm.box import Array, Box, Indices
+from hblemo_sampler._algorithm.descent import Descent
 from hblemo_sampler._algorithm.engine import (
     LOWER_TOLERANCE,
     MIN_SUBPOPULATION,
@@ -95,7 +96,8 @@ class PublishedEngine(Engine):
             return [partial(self._run, y, self._random_x(rng)) for y in starts]
         self._survive()  # What other engines have told since step 6 may have swollen it.
         feasible = self.population.take(self.population.total_violation() <= 0)
-        self._close_generation(feasible.values[ranks(feasible.values, feasible.violation) == 0])
+        self._rule.record(feasible.values[ranks(feasible.values, feasible.violation) == 0])
+        self.converged = self.converged or self._rule.is_met()
         tasks: list[Task] = []
         n_members = 0
         while n_members < self.nominal_size:
@@ -155,7 +157,7 @@ class PublishedEngine(Engine):
         self._unpolished.add(y.tobytes())
         certified = members.is_nondominated() & (not self.options.local_search)
         return [
-            Reply(y, member, f, float(violation), bool(mark), len(x))
+            Reply(y, self.follower.box.snap(member), f, float(violation), bool(mark), len(x))
             for member, f, violation, mark in zip(*members, certified, strict=True)
         ]
 
@@ -165,7 +167,10 @@ class PublishedEngine(Engine):
             return replies
         evaluate = self.follower.at(y)
         members = Subpopulation.of(np.array([reply.x for reply in replies]), evaluate)
-        return [self._certify(y, replies[0].x, evaluate, members.scale())]
+        return [self._certify(y, replies[0].x, members)]
+
+    def _certify(self, y: Array, x: Array, members: Subpopulation) -> Reply:
+        return Descent(self.follower.at(y), self.follower.box, members.scale()).run(x).reply(y)
 
     def _polish(self, rng: np.random.Generator) -> list[Task]:
         """Step 3: local search from the members that both levels rank first."""
@@ -196,7 +201,7 @@ class PublishedEngine(Engine):
     def _search_from(
         self, y: Array, x: Array, members: Subpopulation, rng: np.random.Generator
     ) -> list[Reply]:
-        reply = self._certify(y, x, self.follower.at(y), members.scale())
+        reply = self._certify(y, x, members)
         if not reply.certified:
             return []
         is_start = (self.population.y == y).all(axis=1) & (self.population.x == x).all(axis=1)

@@ -108,10 +108,11 @@ def _others(
     numbers = {trial.number for trial in solutions}
     dominated: list[FrozenTrial] = []
     invalid: list[FrozenTrial] = []
-    for trial in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,)):
+    complete = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
+    valid = {trial.number for trial in _records.solutions(complete)}
+    for trial in complete:
         if trial.number not in numbers:
-            valid = _records.is_certified(trial) and _records.leader_violation(trial) <= 0
-            (dominated if valid else invalid).append(trial)
+            (dominated if trial.number in valid else invalid).append(trial)
     return [
         ("dominated", dominated, {"color": GREY, "size": 4}),
         ("infeasible or uncertified", invalid, {"color": ORANGE, "size": 4, "symbol": "diamond"}),

@@ -2,7 +2,7 @@ import logging
 
 import numpy as np
 import pytest
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import FloatDistribution
 
 from hblemo_sampler import HBLEMOSampler, archive, problems
 from tests.hblemo import toy
@@ -12,15 +12,13 @@ from tests.hblemo.toy import UNIT, solve
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"lower": {"a": IntDistribution(0, 3)}}, "must be continuous.*'a'"),
-        ({"lower": {"a": FloatDistribution(0, 1, step=0.5)}}, "must be continuous"),
-        ({"lower": {"a": CategoricalDistribution([1, 2])}}, "must be continuous"),
         ({"lower": {"y": UNIT}}, "'y' is in both"),
         ({"lower": {}}, "`lower` is empty"),
         ({"upper": {"y": (0, 1)}}, "such as FloatDistribution"),
         ({"upper": [UNIT]}, "must map names"),
         ({"follower": None}, "needs a `follower` or a `solver`"),
         ({"follower": 3}, "must be callable"),
+        ({"follower_equalities": 3}, "must be callable"),
     ],
 )
 def test_a_bad_problem_is_refused_at_once(changes, message):
@@ -30,7 +28,13 @@ def test_a_bad_problem_is_refused_at_once(changes, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"variant": "best"}, {"seed": -1}, {"population_size": 2}, {"max_follower_generations": 1.5}],
+    [
+        {"variant": "best"},
+        {"seed": -1},
+        {"population_size": 2},
+        {"max_follower_generations": 1.5},
+        {"max_follower_evaluations": 0},
+    ],
 )
 def test_a_bad_option_is_refused_with_its_name_and_value(options):
     ((name, value),) = options.items()
@@ -53,7 +57,7 @@ def test_an_objective_in_place_of_its_problem_is_refused():
         ({"follower": lambda y, x: "x"}, "array of numbers"),
         ({"follower": lambda y, x: x.astype(np.float32)}, "float32.*local_search=False"),
         ({"follower": lambda y, x: x[:, : 1 + len(x) % 2]}, "columns must not change"),
-        ({"follower": lambda y, x: np.where(x > 0.5, np.nan, x)}, r"NaN.* at y=\{'y'"),
+        ({"follower": lambda y, x: x + np.inf}, r"NaN.* at y=\{'y'"),
         ({"follower_constraints": lambda y, x: x * np.nan}, "`follower_constraints` returned NaN"),
         ({"solver": lambda y: [[0.1, 0.2, 0.3]]}, r"one column for each of \['a', 'b'\]"),
         ({"solver": lambda y: [[0.1, 2.0]]}, "outside the bounds"),

@@ -7,6 +7,8 @@ from optuna.distributions import FloatDistribution
 from hblemo_sampler import BilevelProblem, HBLEMOSampler
 
 UNIT = FloatDistribution(0, 1)
+# The published variant starts from only five `y`, and rarely strays far. This gives it 30.
+WIDE_START = {"frugal": {}, "published": {"population_size": 120, "subpopulation_size": 4}}
 
 
 def follower(y, x):
@@ -42,6 +44,32 @@ def solve(objective, n_trials, bilevel=None, **options):
     study = new_study(bilevel, **options)
     study.optimize(objective, n_trials=n_trials)
     return study
+
+
+def objective(bilevel, function):
+    """`function` takes the variables by name, and gives a value, or that and constraints."""
+
+    def suggest(trial):
+        variables = bilevel.upper | bilevel.lower
+        result = function(**{name: trial._suggest(name, d) for name, d in variables.items()})
+        value, *constraints = np.atleast_1d(result)
+        for number, constraint in enumerate(constraints):
+            trial.set_constraint(f"G{number}", constraint)
+        return value
+
+    return suggest
+
+
+def minimise(bilevel, function, n_trials, *, enqueued=(), **options):
+    study = new_study(bilevel, directions=["minimize"], **options)
+    for params in enqueued:
+        study.enqueue_trial(params)
+    study.optimize(objective(bilevel, function), n_trials=n_trials)
+    return study
+
+
+def certified(study):
+    return [trial for trial in study.trials if trial.constraints["hblemo:uncertified"] == 0]
 
 
 def distance(front, trials):
