@@ -1,3 +1,4 @@
+import functools
 import json
 import math
 import random
@@ -7,6 +8,7 @@ import pytest
 
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
+from optuna_race._variants.guided.earlier import Predictions
 
 
 def suggest(trial):
@@ -200,6 +202,61 @@ def test_a_killed_study_goes_on_as_an_unbroken_one(old, again, tmp_path):
             raced(objective, 150, reopened(), warm_start=warm_start)
     resumed = raced(objective, 150, reopened(), warm_start=old if again else None)
     assert history(resumed) == history(raced(max_runs=150, warm_start=old))
+
+
+def wide(trial):
+    return [trial.suggest_float(f"x{k}", 0, 1) for k in range(6)]
+
+
+def miss(xs, optimum=0.25):
+    return sum((x - optimum) ** 2 for x in xs)
+
+
+@functools.cache
+def sampled(optimum):
+    """Its best trials are far from the optimum, which only a model of all of them finds."""
+
+    def objective(trial):
+        return -1000 * miss([trial.suggest_float(f"x{k}", -0.3, 1.3) for k in range(6)], optimum)
+
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(objective, n_trials=250)
+    return study
+
+
+def mean_miss(warm_start, max_runs=60):
+    objective = RaceObjective(wide, lambda xs, instance, seed: instance * miss(xs), [1, 2])
+    studies = [
+        raced(objective, max_runs, new_study(seed=s), warm_start=warm_start) for s in range(3)
+    ]
+    return sum(miss(study.best_params.values()) for study in studies) / 3
+
+
+def test_old_runs_in_other_ranges_and_units_lead_past_the_old_best():
+    nearest = [min(max(x, 0), 1) for x in sampled(0.25).best_params.values()]
+    assert mean_miss(sampled(0.25)) < 0.5 * min(miss(nearest), mean_miss(None))
+
+
+def test_a_misleading_study_gets_no_weight_beside_a_good_one(monkeypatch):
+    weighed, weights = Predictions.weighed, []
+
+    def spy(*arguments):
+        weights.append((found := weighed(*arguments)).weights)
+        return found
+
+    monkeypatch.setattr(Predictions, "weighed", spy)
+    objective = RaceObjective(wide, lambda xs, instance, seed: miss(xs), [1, 2])
+    raced(objective, 120, warm_start=[sampled(0.9), sampled(0.25)])
+    misleading, good = weights[-1]
+    assert misleading < 0.2 * good
+
+
+def test_a_chain_of_warm_starts_keeps_the_runs_of_the_first(old, log):
+    between = raced(max_runs=20, warm_start=old)
+    log.clear()
+    raced(max_runs=20, warm_start=between)
+    n_own, n_old = len(optuna_race.runs(between)), len(optuna_race.runs(old))
+    assert f"{n_own} of its runs and {n_old} from its own warm start inform the model" in said(log)
 
 
 def test_a_long_study_is_kept_in_small_plain_attributes():

@@ -23,6 +23,7 @@ class Features(NamedTuple):
     """For distances between whole configurations."""
     curves: Floats
     """For the effect of each parameter on its own; zero where it is inactive."""
+    rows: Floats | None = None
 
 
 class Condition(NamedTuple):
@@ -83,6 +84,7 @@ class Layout:
         return Features(
             np.hstack([numbers - 0.5, one_hot]),
             np.hstack([curves.reshape(len(rows), -1), 2 * one_hot]),
+            rows,
         )
 
     def _levels(self, rows: Floats) -> NDArray[np.intp]:

@@ -7,7 +7,7 @@ what its rare disasters cost. Without evidence for them, the last two vanish.
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.variant import Evidence
+from optuna_race._variants.guided.earlier import Predictions, PriorMean
 from optuna_race._variants.guided.evidence import Regression, Sample, run_scores, sample_of, window
 from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.layout import Features, Layout
@@ -47,11 +48,14 @@ class Objective:
         usual: Process,
         disagreement: Disagreement | None = None,
         weights: dict[int, float] | None = None,
+        earlier: PriorMean | None = None,
     ) -> None:
         self.usual = usual
         self.weights = weights if disagreement and weights else {}
         """By instance, if instances of unlike weight disagree."""
-        self._parts = [(usual, 1.0), *([disagreement] if disagreement else [])]
+        self._parts: list[tuple[Process | PriorMean, float]] = [(usual, 1.0)]
+        self._parts += [disagreement] if disagreement else []
+        self._parts += [(earlier, 1.0)] if earlier else []
         self.fitted: Floats = np.sum([factor * p.fitted for p, factor in self._parts], axis=0)
         self.cautious = self.fitted
         self.risk: Risk | None = None
@@ -81,6 +85,10 @@ class Model:
         self._learnt: list[dict[str, Any]] = []
         with one_thread():
             self.layout = Layout(evidence.axes, [evidence.points[c] for c in self.candidates])
+            self._earlier = None
+            if evidence.earlier:
+                fit = partial(Model, settings=None, learning=True)
+                self._earlier = Predictions(evidence, self.layout, fit)
             sample = sample_of(evidence, self.candidates)
             regression = Regression(sample)
             for index in range(evidence.n_objectives):
@@ -97,15 +105,23 @@ class Model:
         aggregate, layout = evidence.aggregates[index], self.layout
         scores = run_scores(sample, index, by_size=aggregate.name not in _BY_ORDER)
         observed, settings = regression.observations(scores), _unpack(old, layout)
+        earlier = None
+        if self._earlier is not None:
+            earlier = self._earlier.weighed(Process(layout, observed, settings), observed.effects)
+            scores = scores - earlier.fitted[sample.who]
+            observed = regression.observations(scores)
         if self._n_steps:
-            settings = learn(layout, observed, settings, self._n_steps).round(3)
+            centre = earlier.prior_of_the_rest(len(layout.names)) if earlier else None
+            settings = learn(layout, observed, settings, self._n_steps, centre).round(3)
         self._learnt.append(_pack(settings, layout))
         usual, stakes = Process(layout, observed, settings), None
         if aggregate.name != "rank" and len(sample.instances) >= _MIN_SLOTS:
             stakes = stakes_of(sample, index, aggregate, evidence.signs[index])
         if stakes is None:
-            return Objective(usual)
-        objective = Objective(usual, _disagreement(sample, scores, usual, stakes), stakes.weights)
+            return Objective(usual, earlier=earlier)
+        objective = Objective(
+            usual, _disagreement(sample, scores, usual, stakes), stakes.weights, earlier
+        )
         if K["risk"] and Risk.matters(stakes):
             start = _unpack(old["risk"], layout) if "risk" in old else None
             risk = Risk(layout, sample, stakes, objective.fitted, start, self._n_steps > 0)

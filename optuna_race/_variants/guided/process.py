@@ -96,11 +96,11 @@ class Process:
     def variance(self, features: Features) -> Floats:
         asked = self._weighted(features)
         whole = self._amplitude * (self._interplay + (asked.curves**2).sum(axis=1))
-        explained = self._explained(self._covariance(self._known, asked))
+        explained = self.whitened(self._covariance(self._known, asked))
         return np.asarray((whole - (explained**2).sum(axis=0)).clip(0))
 
     def mean(self, features: Features) -> Floats:
-        position, curves = self._weighted(features)
+        position, curves, _ = self._weighted(features)
         interplay = _matern(position, self._known.position)[0] @ self._dual
         total = self._interplay * interplay + curves @ (self._dual @ self._known.curves)
         return np.asarray(self._amplitude * total)
@@ -109,7 +109,7 @@ class Process:
         """Points x ``count``: each column is one function that the runs so far allow."""
         asked = self._weighted(features)
         cross = self._covariance(self._known, asked)
-        explained = self._explained(cross)
+        explained = self.whitened(cross)
         covariance = self._covariance(asked, asked) - explained.T @ explained
         covariance.flat[:: len(covariance) + 1] += _JITTER * self._amplitude * self._interplay
         deviations = _cholesky(covariance) @ rng.standard_normal((len(covariance), count))
@@ -118,7 +118,7 @@ class Process:
     def surprise(self) -> tuple[float, Floats]:
         """The negative log marginal likelihood, and its gradient in the hyperparameters."""
         effects, noise, residual, n_free = self._observed
-        (position, curves), layout = self._known, self._layout
+        (position, curves, _), layout = self._known, self._layout
         misfit = residual / self._noise
         value = self._dual @ effects + misfit + n_free * np.log(self._noise)
         # The derivative of the value in each entry of the covariance.
@@ -144,7 +144,8 @@ class Process:
         self._dual = linalg.cho_solve((self._factor, True), observed.effects, check_finite=False)
         self.fitted: Floats = covariance @ self._dual
 
-    def _explained(self, cross: Floats) -> Floats:
+    def whitened(self, cross: Floats) -> Floats:
+        """Columns with a value for each observation, made independent and of variance 1."""
         return np.asarray(
             linalg.solve_triangular(self._factor, cross, lower=True, check_finite=False)
         )

@@ -34,6 +34,7 @@ class Guided(Variant):
 
     name = "guided"
     first_test = 2
+    learns_from_earlier = True
 
     def plan(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
