@@ -33,7 +33,7 @@ def runs_dataframe(study: Study) -> "pd.DataFrame":
         raise ImportError(
             "`runs_dataframe` needs pandas. Install it, or use `export_csv` or `runs`."
         ) from error
-    return pd.DataFrame(_columns(study))
+    return pd.DataFrame(run_columns(study))
 
 
 def export_csv(study: Study, path: str | os.PathLike[str]) -> None:
@@ -42,7 +42,10 @@ def export_csv(study: Study, path: str | os.PathLike[str]) -> None:
     Text that would be taken for a formula gets a ``'`` in front. The file is UTF-8 with a byte
     order mark, without which Excel misreads it.
     """
-    columns = _columns(study)
+    write_csv(run_columns(study), path)
+
+
+def write_csv(columns: dict[str, list[Any]], path: str | os.PathLike[str]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with open(path, "w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
         writer = csv.writer(file)
@@ -50,9 +53,10 @@ def export_csv(study: Study, path: str | os.PathLike[str]) -> None:
         writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
 
 
-def _columns(study: Study) -> dict[str, list[Any]]:
+def run_columns(study: Study) -> dict[str, list[Any]]:
     found, store = runs(study), Store(study)
-    instances = stored.read_attrs(store).get(stored.SETUP, {}).get("instances", [])
+    attrs = stored.read_attrs(store)
+    instances, naming = attrs.get(stored.SETUP, {}).get("instances", []), stored.naming_of(attrs)
     params = {trial.number: trial.params for trial in store.trials()}
 
     def fields(*names: str) -> dict[str, list[Any]]:
@@ -68,6 +72,8 @@ def _columns(study: Study) -> dict[str, list[Any]]:
         columns[f"metrics_{name}"] = [run.metrics.get(name, math.nan) for run in found]
     for name in sorted({name for own in params.values() for name in own}):
         columns[f"params_{name}"] = [params[run.trial].get(name) for run in found]
+    if naming.by_candidate:
+        columns[naming.noun] = [naming.number(run.trial, run.candidate) for run in found]
     return columns
 
 

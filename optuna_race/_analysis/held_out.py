@@ -50,7 +50,7 @@ class HeldOut:
         self._seeds: list[int] = rng.integers(1, 2**31, size=len(self.instance_of)).tolist()
         self._problem = problem
         self._workers = workers
-        self._log = FailureLog(self.names)
+        self._log = FailureLog(self.names, problem.naming)
         trials = Store(study).trials()
         self._n_trials = len(trials)
         self._candidates = {_key(t.params): candidate_of(t) for t in reversed(trials)}

@@ -31,7 +31,7 @@ class Driver:
         self._workers = workers
         self._n_retries = n_retries
         self._on_run = on_run
-        self._failures = FailureLog(problem.names)
+        self._failures = FailureLog(problem.names, problem.naming)
         self.load = Load(workers.size)
         self._configs: dict[int, Any] = {}
         self._running: dict[Pair, tuple[Request, int]] = {}

@@ -86,7 +86,7 @@ class StudyHooks(Hooks):
             )
 
     def race_ended(self, race: RaceRecord) -> None:
-        announce_race(self._state, race, self._max_runs)
+        announce_race(self._state, race, self._max_runs, self._problem.naming)
         self.cautions.check(self._state.table)
         for callback in self._callbacks.after_race:
             callback(self._study)

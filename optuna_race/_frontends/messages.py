@@ -5,6 +5,7 @@ import time
 
 from optuna_race._core.draws import Configuration
 from optuna_race._core.log import logger
+from optuna_race._core.naming import Naming
 from optuna_race._core.plan import RaceRecord
 from optuna_race._core.state import RaceState
 from optuna_race._core.text import shown
@@ -28,24 +29,27 @@ def announce_changes(reader: StudyReader) -> None:
         )
 
 
-def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None) -> None:
+def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None, naming: Naming) -> None:
     kind = "" if race.plan.kind == "race" else f" ({race.plan.kind})"
     total = f" of {max_runs}" if max_runs else ""
-    lead = f" In the lead: {_described(state, race.elites[0])}." if race.elites else ""
+    lead = f" In the lead: {_described(state, race.elites[0], naming)}." if race.elites else ""
     logger.info(
         f"Race {race.number}{kind}: {len(race.elites)} of {len(race.members)} candidates "
-        f"left after {len(race.slots)} slots; {state.table.n_runs}{total} runs made.{lead}"
+        f"left after {len(race.slots)} slots; {state.table.n_runs}{total} runs made.{lead}",
+        extra={"series": "races"},
     )
 
 
-def announce_winners(state: RaceState, baseline: Configuration | None, load: str) -> None:
+def announce_winners(
+    state: RaceState, baseline: Configuration | None, load: str, naming: Naming
+) -> None:
     signs, valued = state.table.signs, {c: state.final_values[c] for c in state.elites}
     for candidate in valued:
         runs = state.table.runs.get(candidate, {}).values()
         if failed := sum(run.status != "ok" for run in runs):
             logger.warning(
-                f"{failed} of the {len(runs)} runs of the elite trial "
-                f"{state.trial_of[candidate]} did not succeed."
+                f"{failed} of the {len(runs)} runs of the elite "
+                f"{naming(state.trial_of[candidate], candidate)} did not succeed."
             )
     ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
     known = state.raced.get(baseline.key) if baseline else None
@@ -60,7 +64,7 @@ def announce_winners(state: RaceState, baseline: Configuration | None, load: str
         verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
         logger.info(
             f"Finished with {len(valued)} elite(s). The best, with the value "
-            f"{shown(signs[0] * cost)}, is {_described(state, winner)}.{verdict}{load}"
+            f"{shown(signs[0] * cost)}, is {_described(state, winner, naming)}.{verdict}{load}"
         )
 
 
@@ -94,7 +98,8 @@ class Load:
         )
 
 
-def _described(state: RaceState, candidate: int) -> str:
+def _described(state: RaceState, candidate: int, naming: Naming) -> str:
     params = state.configurations[candidate].params
     text = ", ".join(f"{name}={shown(value)}" for name, value in params.items())
-    return f"trial {state.trial_of[candidate]} ({textwrap.shorten(text, 160, placeholder=' ...')})"
+    name = naming(state.trial_of[candidate], candidate)
+    return f"{name} ({textwrap.shorten(text, 160, placeholder=' ...')})"

@@ -173,7 +173,7 @@ def optimize(
             return
         _check_end(state, reader, n_waiting=len(enqueued.entrants()))
         hooks.cautions.check(state.table, ending=driver.load.n_runs > 0)
-        announce_winners(state, present, driver.load.described(run_ahead))
+        announce_winners(state, present, driver.load.described(run_ahead), problem.naming)
 
 
 def _read_state(reader: StudyReader, writer: StudyWriter, problem: Problem, seed: int) -> RaceState:

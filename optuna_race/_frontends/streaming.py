@@ -59,7 +59,7 @@ class _Walker:
         self, problem: Problem, session: Session, settings: SamplerSettings | None, number: int
     ) -> None:
         problem.aggregates(signs_of(session.study))
-        self.failures = FailureLog(problem.names)
+        self.failures = FailureLog(problem.names, problem.naming)
         self._problem, self._session, self._store = problem, session, session.writer.store
         self._n_slots = problem.supply.race_length
         problem.check_study(self._store)

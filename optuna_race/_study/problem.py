@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from optuna_race._core.aggregates import Aggregate, for_directions
+from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs import Run, has_cost
 from optuna_race._core.slots import Slots, SlotSupply
 from optuna_race._study.fingerprint import fingerprint
@@ -36,6 +37,7 @@ class Problem:
     """If it is known; otherwise parameters are counted as ``suggest`` reveals them."""
     exclusive: bool = False
     """No configuration may have two runs under way at once."""
+    naming: Naming = TRIALS
     fixed_options: dict[str, Any] = field(default_factory=dict)
     """Further settings of the target that must not change within a study."""
 

@@ -13,6 +13,7 @@ from optuna.distributions import BaseDistribution, distribution_to_json, json_to
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.budget import Budget
+from optuna_race._core.naming import CONFIGURATIONS, TRIALS, Naming
 from optuna_race._core.plan import RacePlan, RaceRecord
 from optuna_race._core.runs import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
@@ -39,6 +40,7 @@ SHARED_POINTS = "optuna_race:scouts"
 VALIDATION = "optuna_race:validation"
 ABLATION = "optuna_race:ablation"
 FIGURE = "dashboard:plot_data:optuna-race-"
+SCENARIO = "optuna_race:scenario:space"
 ENTRY = "optuna_race:entry"
 RUN = "optuna_race:run:"
 
@@ -171,6 +173,10 @@ def entry_of(trial: FrozenTrial) -> dict[str, Any]:
 
 def candidate_of(trial: FrozenTrial) -> int:
     return int(entry_of(trial).get("candidate", trial.number))
+
+
+def naming_of(attrs: Mapping[str, Any]) -> Naming:
+    return CONFIGURATIONS if SCENARIO in attrs else TRIALS
 
 
 def role_of(trial: FrozenTrial) -> Role | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from optuna_race._core.log import logger
+from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.outage import Outage
 from optuna_race._core.runs import Run, broke
 from optuna_race._workers.target import Outcome
@@ -13,7 +14,8 @@ _MAX_LOGGED = 20
 class FailureLog:
     """A line for each of the first failures, and a traceback for each new kind."""
 
-    def __init__(self, instance_names: Sequence[str]) -> None:
+    def __init__(self, instance_names: Sequence[str], naming: Naming = TRIALS) -> None:
+        self._naming = naming
         self._names = instance_names
         self._kinds: set[str] = set()
         self._count = 0
@@ -33,9 +35,8 @@ class FailureLog:
             if novel and outcome.raised:
                 reason = f"{outcome.raised.summary}\n{outcome.raised.trace}".rstrip()
             name = self._names[run.instance]
-            logger.warning(
-                f"Trial {run.trial} ranks last on {name!r} with seed {run.seed}: {reason}"
-            )
+            who = self._naming(run.trial, run.candidate).capitalize()
+            logger.warning(f"{who} ranks last on {name!r} with seed {run.seed}: {reason}")
         if self._count == _MAX_LOGGED:
             logger.warning("More failures like these show only in optuna_race.runs(study).")
 

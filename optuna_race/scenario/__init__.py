@@ -1,7 +1,5 @@
 """irace's files and its target-runner protocol, without R."""
 
-from optuna_race.scenario._files.parameters import read_parameters
-from optuna_race.scenario._space import ParameterSpace
-from optuna_race.scenario._text import ScenarioError
+import lazy_loader
 
-__all__ = ["ParameterSpace", "ScenarioError", "read_parameters"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

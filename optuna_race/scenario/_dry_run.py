@@ -1,6 +1,9 @@
 """Starting a scenario's race in memory and stopping at its first run, to see the real plan."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
+
+import optuna
 
 from optuna_race._analysis.results import RaceSummary, races
 from optuna_race._frontends.optimize import optimize
@@ -9,7 +12,6 @@ from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._objective import ScenarioObjective
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import Search
-from optuna_race.scenario._study import open_study
 
 
 class DryRun(NamedTuple):
@@ -26,9 +28,16 @@ def _stop(config: Any, instance: Instance, seed: int, *, context: RunContext) ->
 
 
 def dry_run(scenario: Scenario, search: Search) -> DryRun:
-    study = open_study(scenario, search, None, "dry-run")
+    study = optuna.create_study(sampler=search.sampler, pruner=search.pruner)
+    for config in scenario.initial:
+        study.enqueue_trial(scenario.parameters._tuned(config))
+    # These stand for the instances, whose files a study would otherwise read in full.
+    stand_ins = [replace(instance, words=("",)) for instance in scenario.train]
+    objective = ScenarioObjective(replace(scenario, train=stand_ins), stand_ins, _stop)
     try:
-        optimize(study, ScenarioObjective(scenario, scenario.train, _stop), **search.budget)
+        optimize(study, objective, **search.budget, baseline=scenario.baseline)
     except _Stop as stop:
-        return DryRun(races(study)[0], stop.args)
+        config, _, seed, context = stop.args
+        instance = scenario.train[context.instance_index]
+        return DryRun(races(study)[0], (config, instance, seed, context))
     raise scenario.settings.error("", "the budget does not pay for a single run.")

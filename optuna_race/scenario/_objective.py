@@ -3,38 +3,73 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields
 
+from optuna_race._core.naming import CONFIGURATIONS
+from optuna_race._core.runs import Run
 from optuna_race._frontends.objective import RaceObjective
-from optuna_race._workers.target import Result
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.problem import Problem
+from optuna_race._workers.target import Job, Outcome, Result
+from optuna_race.scenario._distinct import DistinctSpace
 from optuna_race.scenario._files.instances import Instance
+from optuna_race.scenario._identity import check_study
 from optuna_race.scenario._scenario import Scenario
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ScenarioProblem(Problem):
+    scenario: Scenario
+    on_run: Callable[[Job, Outcome], None] | None
+
+    def check_study(self, store: Store) -> None:
+        check_study(self.scenario, store)
+
+    def settle(self, job: Job, outcome: Outcome, trial: int, race: int, n_objectives: int) -> Run:
+        run = super().settle(job, outcome, trial, race, n_objectives)
+        if self.on_run is not None:
+            self.on_run(job, outcome)
+        # Without boundPar, irace leaves the penalty to the runner.
+        own_penalty = self.penalty == 1 and self.scenario.keeps_penalties
+        if own_penalty and run.status in ("timeout", "capped") and outcome.status == "ok":
+            assert outcome.costs is not None
+            return run._replace(cost=max(run.cost, *outcome.costs))
+        return run
+
+
 class ScenarioObjective(RaceObjective):
+    """`on_run` sees each outcome in the driver's process, wherever the run was made."""
+
     def __init__(
         self,
         scenario: Scenario,
         instances: Sequence[Instance],
         run: Callable[..., Result] | None = None,
+        *,
+        aggregate: str | None = None,
+        on_run: Callable[[Job, Outcome], None] | None = None,
     ) -> None:
         settings = scenario.settings
-        # boundMax alone is only an argument for the runner: the cost need not be a time.
-        timed = settings["boundMax"] and (scenario.capping or settings["boundPar"] != 1)
         super().__init__(
-            scenario.space.suggest,
+            scenario.parameters.suggest,
             run or scenario.runner.run,
             instances,
             deterministic=settings["deterministic"],
+            aggregate=aggregate or scenario.aggregate,
             names=[instance.name for instance in instances],
             block_size=settings["blockSize"] if instances is scenario.train else 1,
             shuffle=settings["sampleInstances"],
-            cutoff=settings["boundMax"] if timed else None,
-            penalty=settings["boundPar"] if timed else 1,
-            ordinals=scenario.space.ordinals,
+            cutoff=scenario.cutoff,
+            penalty=settings["boundPar"] if scenario.cutoff else 1,
+            ordinals=scenario.parameters.ordinals,
         )
         self._runner = scenario.runner
-        self._problem = replace(self._problem, n_parameters=scenario.space._n_tuned)
+        usual = {field.name: getattr(self._problem, field.name) for field in fields(Problem)}
+        usual["space"] = DistinctSpace(scenario.runner)
+        usual["n_parameters"] = scenario.parameters._n_tuned
+        usual["naming"] = CONFIGURATIONS
+        usual["exclusive"] = scenario.exclusive
+        self._problem = _ScenarioProblem(**usual, scenario=scenario, on_run=on_run)
 
     def _score(self, instance_index: int, seed: int, candidates: list[int]) -> list[Result] | None:
         if self._runner.evaluator is None:

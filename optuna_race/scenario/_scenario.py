@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._files.configurations import read_rows
 from optuna_race.scenario._files.instances import Instance, from_folder, from_lines, listed_in
 from optuna_race.scenario._files.options import Settings
-from optuna_race.scenario._files.parameters import read_parameters
+from optuna_race.scenario._files.parameters import ALL_DIGITS, read_parameters
+from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._runner.from_options import runner_for
 from optuna_race.scenario._runner.protocol import Runner
 from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._text import excerpt, warn
 from optuna_race.scenario._words import needs_a_shell
+
+if TYPE_CHECKING:
+    from optuna_race._frontends.objective import RaceObjective
 
 # Options that change nothing here, and what happens instead.
 _NOT_USED = {
@@ -30,13 +35,49 @@ _NOT_USED = {
 
 @dataclass(frozen=True)
 class Scenario:
+    """An irace scenario, as `read_scenario` returns it.
+
+    Attributes:
+        objective: The runner on the training instances, for `optimize`, `validate` and `ablation`.
+        baseline: The first row of `configurationsFile`, or else the defaults of a `.pcs` file, as
+            a trial's `params`. `None` if there is neither.
+        test_instances: The held-out instances, for `validate`.
+        parameters: The `ParameterSpace`.
+    """
+
     settings: Settings
-    space: ParameterSpace
+    parameters: ParameterSpace
     runner: Runner
     train: list[Instance]
-    test: list[Instance]
+    test_instances: list[Instance]
     initial: list[dict[str, Any]]
+    has_baseline: bool
     capping: bool
+    cutoff: float | None
+    keeps_penalties: bool = True
+    chosen_aggregate: str | None = None
+    exclusive: bool = True
+    """Runners often name their scratch files after the configuration."""
+
+    @cached_property
+    def objective(self) -> RaceObjective:
+        # Reading a scenario does not load Optuna.
+        from optuna_race.scenario._objective import ScenarioObjective
+
+        return ScenarioObjective(self, self.train)
+
+    @property
+    def baseline(self) -> dict[str, Any] | None:
+        return self.parameters._tuned(self.initial[0]) if self.has_baseline else None
+
+    @property
+    def test_type(self) -> str:
+        return self.settings["testType"] or ("t-test" if self.capping else "F-test")
+
+    @property
+    def aggregate(self) -> str:
+        by_rank = self.test_type == "F-test" and not self.capping
+        return self.chosen_aggregate or ("rank" if by_rank else "mean")
 
     @property
     def journal(self) -> Path | None:
@@ -49,39 +90,82 @@ class Scenario:
         return log.with_suffix(".journal") if is_r_log else log.parent / f"{log.name}.journal"
 
 
+def read_scenario(path: str | os.PathLike[str]) -> Scenario:
+    """Read an irace scenario file, or the `scenario.txt` of a folder, and all that it names.
+
+    The scenario's budget, seed and test are not used: give yours to `optimize` and the study.
+
+    Raises:
+        ScenarioError: With the file, the line and the cause of the first mistake.
+    """
+    return load(read_settings(scenario_file(Path(path))))
+
+
+def scenario_file(path: Path) -> Path:
+    return path / "scenario.txt" if path.is_dir() else path
+
+
 def load(settings: Settings, *, only_test: bool = False) -> Scenario:
     space = _space(settings)
     folder = settings.existing("execDir")
     capping = _is_capping(settings)
-    test = _instance_list(settings, "test", folder)
-    train = [] if only_test else _instance_list(settings, "train", folder)
-    if only_test and not test:
-        raise settings.error("", "there is nothing to test on. Set testInstancesDir or ...File.")
+    test = instance_list(settings, "test", folder)
+    train = [] if only_test else instance_list(settings, "train", folder)
     if not only_test:
         _check_training_list(settings, train)
-        _check_budget(settings)
-    initial = []
-    if settings["configurationsFile"]:
-        initial = read_configurations(settings.existing("configurationsFile"), space)
+    rows = _initial_rows(settings, space)
     runner = runner_for(settings, space, folder, capping)
-    _report_unsupported(settings)
+    _report_unsupported(settings, capping)
     _report_shell_syntax(space, train + test)
-    return Scenario(settings, space, runner, train, test, initial, capping)
+    return Scenario(
+        settings,
+        space,
+        runner,
+        train,
+        test,
+        initial=[config for config in rows if config is not None],
+        has_baseline=bool(rows) and rows[0] is not None,
+        capping=capping,
+        # Without capping, boundMax is only an argument for the runner: the cost need not be a time.
+        cutoff=settings["boundMax"] if capping else None,
+    )
 
 
 def _space(settings: Settings) -> ParameterSpace:
     forbidden = settings.existing("forbiddenFile") if settings["forbiddenFile"] else None
     path = settings.existing("parameterFile")
-    space = read_parameters(path, forbidden_file=forbidden, digits=settings["digits"])
+    digits = settings["digits"] if settings.is_given("digits") else None
+    usual = ALL_DIGITS if settings["aclib"] else None
+    space = read_parameters(path, forbidden_file=forbidden, digits=digits or usual)
     if not space._n_tuned:
         raise settings.error("parameterFile", f"every parameter in {path} is fixed.")
-    overruled = any(p.kind == "r" and p.digits != settings["digits"] for p in space)
+    overruled = any(p.kind == "r" and p.digits != digits for p in space)
     if settings.is_changed("digits") and overruled:
         warn(f"{settings.place('digits')}: digits is ignored, since [global] in {path} sets it.")
     return space
 
 
-def _instance_list(settings: Settings, role: str, exec_dir: Path) -> list[Instance]:
+def _initial_rows(settings: Settings, space: ParameterSpace) -> list[dict[str, Any] | None]:
+    """The baseline comes first. `None` stands for a forbidden row."""
+    file = settings["configurationsFile"]
+    rows = read_rows(settings.existing("configurationsFile"), space) if file else []
+    if rows and rows[0] is None:
+        warn(f"there is no baseline, since the first row of {file} is forbidden.")
+    if rows or space._defaults is None:
+        return rows
+    defaults: dict[str, Any] = {}
+    for parameter in space._parents_first:
+        if parameter.is_active(defaults):
+            defaults[parameter.name] = space._defaults[parameter.name]
+    if (rule := space._broken_rule(defaults)) is not None:
+        warn(f"there is no baseline, since the defaults are forbidden by: {rule.source}")
+        return []
+    return [defaults]
+
+
+def instance_list(
+    settings: Settings, role: str, exec_dir: Path, guess_folder: bool = True
+) -> list[Instance]:
     inline, suffix = ("instances", "") if role == "train" else ("testInstances", "t")
     file, directory = f"{role}InstancesFile", f"{role}InstancesDir"
     if settings[inline]:
@@ -90,12 +174,27 @@ def _instance_list(settings: Settings, role: str, exec_dir: Path) -> list[Instan
                 warn(f"{settings.place(name)}: {name} is ignored, since {inline} is set.")
         return from_lines(settings[inline], None, exec_dir, suffix)
     folder = settings.existing(directory) if settings[directory] else None
-    if settings[file]:
-        lines = listed_in(settings.existing(file))
-        return from_lines(lines, folder, exec_dir, suffix)
-    if folder is None and role == "train" and (settings.folder / "Instances").is_dir():
-        folder = settings.folder / "Instances"  # The default of irace 3.
-    return from_folder(folder, suffix) if folder else []
+    usual = settings.folder / "Instances"  # The default of irace 3.
+    has_usual = folder is None and role == "train" and usual.is_dir()
+    if not settings[file]:
+        folder = usual if has_usual else folder
+        return from_folder(folder, suffix) if folder else []
+    lines = listed_in(settings.existing(file))
+    listed = from_lines(lines, folder, exec_dir, suffix)
+    # irace 4 has no such default, so only the files can tell which of the two a list was made for.
+    if has_usual and guess_folder and directory not in settings.mentioned:
+        inside = from_lines(lines, usual, exec_dir, suffix)
+        if _any_exists(inside, exec_dir) and not _any_exists(listed, exec_dir):
+            warn(
+                f"{settings.place(file)}: the listed instances are taken from {usual}, as in irace "
+                f'3. Set {directory} to "Instances", or to "" for the lines as they stand.'
+            )
+            return inside
+    return listed
+
+
+def _any_exists(instances: list[Instance], exec_dir: Path) -> bool:
+    return any(os.path.exists(exec_dir / instance.words[0]) for instance in instances)
 
 
 def _check_training_list(settings: Settings, train: list[Instance]) -> None:
@@ -107,18 +206,6 @@ def _check_training_list(settings: Settings, train: list[Instance]) -> None:
         raise settings.error("blockSize", cause)
 
 
-def _check_budget(settings: Settings) -> None:
-    budgets = [name for name in ("maxExperiments", "minExperiments", "maxTime") if settings[name]]
-    if not budgets:
-        raise settings.error("", "there is no budget. Set maxExperiments or maxTime.")
-    if "maxTime" in budgets and len(budgets) > 1:
-        cause = f"{budgets[0]} and maxTime are both set. Set one of them to 0."
-        raise settings.error("maxTime", cause)
-    if len(budgets) > 1:
-        place = settings.place("minExperiments")
-        warn(f"{place}: minExperiments is ignored, since maxExperiments is set.")
-
-
 def _is_capping(settings: Settings) -> bool:
     if settings["capping"] is None:
         return bool(settings["elitist"] and settings["maxTime"] and settings["boundMax"])
@@ -127,20 +214,22 @@ def _is_capping(settings: Settings) -> bool:
     return bool(settings["capping"])
 
 
-def _report_unsupported(settings: Settings) -> None:
+def _report_unsupported(settings: Settings, capping: bool) -> None:
     if settings.is_changed("batchmode"):
         raise settings.error(
             "batchmode",
             "batchmode is not supported. Let the runner run the target itself, and start "
             "optuna-race with mpirun or srun inside one cluster job.",
         )
+    if settings.is_changed("boundPar") and not capping:
+        warn(f"{settings.place('boundPar')}: boundPar is ignored without capping, as in irace.")
     for name, instead in _NOT_USED.items():
         if settings.is_changed(name):
             warn(f"{settings.place(name)}: {name} is ignored: {instead}.")
 
 
 def _report_shell_syntax(space: ParameterSpace, instances: list[Instance]) -> None:
-    texts = [p.switch + value for p in space for value in p.choices or ("0",)]
+    texts = [p.switch + p.text(value) for p in space for value in p.choices or ("0",)]
     texts += [instance.name for instance in instances]
     if (text := next(filter(needs_a_shell, texts), None)) is not None:
         warn(f"no shell is used, so the runner gets all of {excerpt(text)} as plain text.")

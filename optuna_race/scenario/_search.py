@@ -47,7 +47,7 @@ def search_for(scenario: Scenario, variant_name: str | None) -> Search:
         n_candidates=settings["nbConfigurations"] or None,
         seed=settings.seed,
     )
-    test = settings["testType"] or ("t-test" if scenario.capping else "F-test")
+    test = scenario.test_type
     return Search(variant.name, test, sampler, _pruner(settings, test), _budget(scenario))
 
 
@@ -76,9 +76,10 @@ def _pruner(settings: Settings, test: str) -> FriedmanPruner | TTestPruner:
 
 def _budget(scenario: Scenario) -> dict[str, Any]:
     settings = scenario.settings
-    max_runs = settings["maxExperiments"]
-    if settings["minExperiments"] and not max_runs:
-        max_runs = max(settings["minExperiments"], _least_budget(scenario))
+    _check_budget(settings)
+    max_runs = max(settings["maxExperiments"], settings["minExperiments"])
+    if settings["minExperiments"] >= settings["maxExperiments"] and max_runs:
+        max_runs = max(max_runs, _least_budget(scenario))
     capping = Capping(
         statistic=settings["cappingType"],
         digits=settings["boundDigits"],
@@ -92,10 +93,22 @@ def _budget(scenario: Scenario) -> dict[str, Any]:
     }
 
 
+def _check_budget(settings: Settings) -> None:
+    budgets = [name for name in ("maxExperiments", "minExperiments", "maxTime") if settings[name]]
+    if not budgets:
+        raise settings.error("", "there is no budget. Set maxExperiments or maxTime.")
+    if "maxTime" in budgets and len(budgets) > 1:
+        cause = f"{budgets[0]} and maxTime are both set. Set one of them to 0."
+        raise settings.error("maxTime", cause)
+    if 0 < settings["minExperiments"] < settings["maxExperiments"]:
+        place = settings.place("minExperiments")
+        warn(f"{place}: minExperiments is ignored, since maxExperiments is larger.")
+
+
 def _least_budget(scenario: Scenario) -> int:
     """The fewest runs with which irace would start."""
     settings, block = scenario.settings, scenario.settings["blockSize"]
-    usual = usual_races(scenario.space._n_tuned)
+    usual = usual_races(scenario.parameters._n_tuned)
     n_races = settings["nbIterations"] or usual
     each, new = settings["eachTest"] * block, settings["elitistNewInstances"] * block
     n_slots = max(settings["mu"], settings["firstTest"] * block)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import optuna_race
 from optuna_race.scenario._r.expression import Expression, Values
-from optuna_race.scenario._r.scalars import as_string, plain_number
+from optuna_race.scenario._r.scalars import as_number, as_string, plain_number
+from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt
 from optuna_race.scenario._words import split_words
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Parameter:
     log: bool = False
     digits: int = 4
     condition: Expression | None = None
+    single_quoted: Mapping[str, str] = field(default_factory=dict)
+    """The choices in single quotes, as written. irace leaves such quotes to the shell."""
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -84,11 +87,36 @@ class Parameter:
         return self.rounded(value, config)
 
     def rounded(self, value: float, config: Values) -> float:
-        """A real at `digits` decimals, unless that takes it beyond a computed bound."""
-        value = round(float(value), self.digits)
-        if self.bound_names and (bounds := self.bounds(config)):
+        return self.rounded_within(value, self.bounds(config))
+
+    def rounded_within(self, value: float, bounds: tuple[float, float] | None) -> float:
+        """A real as the runner gets it, unless that takes it beyond a computed bound."""
+        value = float(f"{round(float(value), self.digits) + 0:.15g}")
+        if self.bound_names and bounds:
             return float(min(max(value, bounds[0]), bounds[1]))
         return value
+
+    def choice(self, text: str) -> str:
+        """The choice that `text` stands for."""
+        if text in self.choices:
+            return text
+        # A table that went through R or a spreadsheet has 1 where the choice is "1.0".
+        number = as_number(text)
+        same = [c for c in self.choices if number is not None and as_number(c) == number]
+        same += [c for c in self.choices if text == self.single_quoted.get(c, f"'{c}'")]
+        if len(same) != 1:
+            raise self.not_in_domain(text)
+        return same[0]
+
+    def not_in_domain(self, text: str) -> ScenarioError:
+        return ScenarioError(
+            f"{excerpt(text)} is not in the domain {self.domain} of {self.name}."
+            + did_you_mean(text, self.choices)
+        )
+
+    def text(self, value: str | float) -> str:
+        """A value as irace holds it, before it is split into words."""
+        return self.single_quoted.get(value, value) if isinstance(value, str) else value_text(value)
 
     @property
     def type(self) -> str:
@@ -113,8 +141,13 @@ class ParameterSpace:
     """
 
     def __init__(
-        self, parameters: Sequence[Parameter], order: Sequence[str], rules: Sequence[Expression]
+        self,
+        parameters: Sequence[Parameter],
+        order: Sequence[str],
+        rules: Sequence[Expression],
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
+        self._defaults = defaults
         self._parameters = {parameter.name: parameter for parameter in parameters}
         self._parents_first = [self._parameters[name] for name in order]
         self._rules = tuple(rules)
@@ -146,13 +179,22 @@ class ParameterSpace:
 
     def arguments(self, config: Mapping[str, Any]) -> list[str]:
         """The words that the runner gets for `config`, in the order of the file."""
-        return [word for text in self._switched(config) for word in split_words(text)]
+        return [word for pair in self._switched(config) for word in split_words("".join(pair))]
 
-    def _switched(self, config: Mapping[str, Any]) -> list[str]:
+    def _switched(self, config: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """Each active parameter's switch and value."""
         return [
-            self._parameters[name].switch + value_text(value)
+            (self._parameters[name].switch, self._parameters[name].text(value))
             for name, value in self._active(config).items()
         ]
+
+    def _tuned(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """`config` as a trial's `params`."""
+        return {name: x for name, x in config.items() if not self._parameters[name].is_fixed}
+
+    def _replaced(self, parameters: Sequence[Parameter]) -> ParameterSpace:
+        order = [parameter.name for parameter in self._parents_first]
+        return ParameterSpace(parameters, order, self._rules, self._defaults)
 
     def _broken_rule(self, config: Values) -> Expression | None:
         return next((rule for rule in self._rules if rule.evaluate(config)), None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 import warnings
@@ -51,7 +50,8 @@ def located(place: str) -> Iterator[None]:
         raise ScenarioError(f"{place}: {error}") from None
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
+    """The lines that say something, without their comments and outer white space."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -59,41 +59,38 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise ScenarioError(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
         raise ScenarioError(f"{path} is larger than the limit of {limit // 2**20} MiB.")
-    text = re.sub(r"\r\n?", "\n", _decode(data))
+    text, encoding = _decoded(data)
     if "\0" in text:
         raise ScenarioError(f"{path} is not a text file. Save it as UTF-8.")
-    return text
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    # By line, so that one Latin-1 comment does not garble the values of a UTF-8 file.
-    return "".join(map(_decode_line, data.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return line.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-
-
-def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
-    """The lines that say something, without their comments and outer white space."""
-    numbered = list(enumerate(read_text(path, limit).split("\n"), start=1))
-    for number, raw in numbered:
-        if len(raw) > MAX_LINE_LENGTH:
+    lines = re.split(r"\r\n?|\n", text)
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_LINE_LENGTH:
             raise ScenarioError(
                 f"{path}:{number}: longer than the limit of {MAX_LINE_LENGTH} characters."
             )
-    return [Line(path, number, text) for number, raw in numbered if (text := _uncommented(raw))]
+    # Comments get no say in the encoding: they are often pasted in from other people's files.
+    code = "\n".join(map(_uncommented, lines))
+    text, _ = _decoded(f"\ufeff{code}".encode(encoding, errors="ignore"))
+    stripped = (line.lstrip("\ufeff").strip() for line in text.split("\n"))
+    return [Line(path, number, line) for number, line in enumerate(stripped, start=1) if line]
+
+
+def _decoded(data: bytes) -> tuple[str, str]:
+    # It takes the first encoding that fits. A statistical guess garbles short UTF-8 files.
+    from bs4.dammit import UnicodeDammit
+
+    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
+    return found.unicode_markup or "", found.original_encoding or "utf-8"
 
 
 def _uncommented(line: str) -> str:
-    if "#" in line and (match := _BEFORE_COMMENT.match(line)):
-        line = match.group()
-    return line.strip()
+    return match.group() if "#" in line and (match := _BEFORE_COMMENT.match(line)) else line
+
+
+def quote(text: str) -> str:
+    """What `unquote` reads back as `text`."""
+    escaped = re.sub(r"""["\n]|\\(?=[nt\\"'\n]|\Z)""", r"\\\g<0>", text)
+    return '"' + escaped.replace("\n", "n") + '"'
 
 
 def unquote(quoted: str) -> str:

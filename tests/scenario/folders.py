@@ -1,12 +1,16 @@
 """A scenario folder for tests, whose runner is a shell script that logs its arguments."""
 
+import sys
 import time
 
+import optuna
 import psutil
 
+import optuna_race
 from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._scenario import load
 
+COMMAND = [sys.executable, "-m", "optuna_race"]
 PARAMETERS = """\
 x    "--x "    i (0, 100)
 mode "--mode " c (good, bad)
@@ -61,6 +65,16 @@ class Folder:
 
     def load(self):
         return load(read_settings(self.scenario))
+
+    def study(self, name="scenario"):
+        storage = optuna_race.open_journal(self.path / "irace.journal")
+        return optuna.load_study(study_name=name, storage=storage)
+
+    def new_calls(self):
+        """Those since the last look."""
+        calls = self.calls()
+        (self.path / "calls.log").unlink(missing_ok=True)
+        return calls
 
     def calls(self):
         log = self.path / "calls.log"

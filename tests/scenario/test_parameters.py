@@ -8,7 +8,7 @@ from optuna.trial import FixedTrial
 
 from optuna_race import Forbidden
 from optuna_race.scenario import ScenarioError, read_parameters
-from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._files.configurations import configurations_text, read_configurations
 from optuna_race.scenario._text import ScenarioWarning
 
 PARAMETERS = """\
@@ -305,3 +305,22 @@ def test_a_real_rule_on_a_missing_parameter_stays_an_error(reference_data):
     assert len(read_parameters(reference_data / "irace-scenarios/cgp-jl/parameters.txt")) == 9
     with pytest.raises(ScenarioError, match=r"forbidden\.txt:\d+: .*'ga_elitism_rate'"):
         real_scenario(reference_data, "cgp-jl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("value", ["a\u00d7b", "\u00b0\u00b1", "voil\u00e0", "5\u20ac"])
+def test_short_texts_are_not_garbled(read, encoding, value):
+    assert next(iter(read(f'x "" c (tea, {value}) # \u00e9'.encode(encoding)))).choices[1] == value
+
+
+def test_written_configurations_read_back(read, tmp_path):
+    space = read(
+        r"""f "" c ("a b", "", "#c", "it's", "'q r'", '"s"', "t\u", "v\\", "1.0", "\"w\"")"""
+        '\na "" r (0.1, 1)\nb "" r (0, "a / 3") | f != ""'
+    )
+    configs = [{"f": choice, "a": 1.0, "b": 1 / 3} for choice in next(iter(space)).choices]
+    configs = [space.suggest(FixedTrial(config)) for config in configs]
+    (tmp_path / "table.txt").write_text(configurations_text(configs, space))
+    found = read_configurations(tmp_path / "table.txt", space)
+    assert list(map(space.arguments, found)) == list(map(space.arguments, configs))
+    assert [config["f"] for config in found] == [config["f"] for config in configs]

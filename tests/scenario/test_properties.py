@@ -12,9 +12,10 @@ from optuna_race._study.optuna_internals import ScratchTrial
 from optuna_race._study.space import picker
 from optuna_race.scenario import ScenarioError, read_parameters
 from optuna_race.scenario._files.configurations import read_configurations
-from optuna_race.scenario._r.expression import _FUNCTIONS, Expression
+from optuna_race.scenario._r.expression import FUNCTIONS, Expression
 from tests.scenario.folders import Folder
 from tests.scenario.test_parameters import PARAMETERS
+from tests.scenario.test_pcs import NEW, OLD
 from tests.scenario.test_scenario_file import OPTIONS_TEXT
 
 seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None)
@@ -23,6 +24,11 @@ SCRAPS = st.sampled_from(
     [*"\"'()|,#\\\n\t =;:-!`[]{}~/\0", "NA", "Inf", "1e999", "0", "c(", "%in%", "size", "1L", ""]
 ) | st.text(max_size=3)
 TABLE = 'search tenure heat effort size keep rate verbose\ntabu 7 NA mid 9 4 0.25 ""\n'
+CALLS = """\
+execDir = file.path(".", paste0("", dirname("x")))
+.names = sprintf("%02d-%s", seq(1, 9, by = 2), rep(Sys.getenv("NONE", "a"), 2))
+targetRunnerLauncher = "sh"
+"""
 
 
 @st.composite
@@ -49,7 +55,7 @@ def read_or_refused():
 
 
 @seeded
-@given(content=files(PARAMETERS), coordinate=st.floats(0, 1))
+@given(content=files(PARAMETERS) | damaged(OLD) | damaged(NEW), coordinate=st.floats(0, 1))
 def test_a_damaged_parameter_file_is_refused_or_can_be_drawn_from(folder, content, coordinate):
     with read_or_refused(), contextlib.suppress(Forbidden):
         space = read_parameters(folder.write("damaged.txt", content))
@@ -59,7 +65,7 @@ def test_a_damaged_parameter_file_is_refused_or_can_be_drawn_from(folder, conten
 
 
 @seeded
-@given(content=files(OPTIONS_TEXT + 'execDir = "./"\ntargetRunnerLauncher = "sh"\n'))
+@given(content=files(OPTIONS_TEXT + CALLS))
 def test_a_damaged_scenario_file_is_refused_or_has_instances(folder, content):
     folder.write("scenario.txt", content)
     with read_or_refused():
@@ -82,7 +88,7 @@ EXPRESSIONS = st.recursive(
         st.builds("({} {} {})".format, inner, st.sampled_from(OPERATORS), inner)
         | st.builds(
             "{}({})".format,
-            st.sampled_from([*_FUNCTIONS, "c", "!", "-"]),
+            st.sampled_from([*FUNCTIONS, "c", "!", "-"]),
             st.lists(inner, max_size=3).map(", ".join),
         )
     ),

@@ -1,8 +1,14 @@
+import contextlib
 import math
+import os
+import signal
 
 import pytest
+from optuna.trial import FixedTrial
 
 from optuna_race import RunContext
+from optuna_race.scenario import ScenarioError
+from optuna_race.scenario._runner import streams
 from optuna_race.scenario._runner.protocol import RunnerError, RunnerTimeout
 from optuna_race.scenario._text import ScenarioWarning
 from tests.scenario.folders import LOG, has_ended, wait_until
@@ -83,6 +89,7 @@ def test_shell_syntax_stays_text(folder):
         ("echo ' -1.5e3 '", -1500, None, "ok"),
         (r"printf '3\r\n0.25\r\n'", 3, 0.25, "ok"),
         ("echo 3 0", 3, 0.01, "ok"),
+        ("echo 0x1A", 26, None, "ok"),
         (r"printf 'Warning 5 \377\n' >&2; echo 3", 3, None, "ok"),
         ("head -c 3000000 /dev/zero >&2; echo 3", 3, None, "ok"),
         ("echo 3 >&2", 3, None, "ok"),
@@ -187,3 +194,87 @@ def test_aclib_has_its_own_arguments_and_answer(folder):
     folder.script("target-runner", answer % "CRASHED")
     with pytest.raises(RunnerError, match="status CRASHED"):
         call(folder, {"x": 4})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "echo 3; echo 2 >&2",
+        "echo 3 >&2; echo 2",
+        "echo 3 2 >&2",
+        "echo warning 7 >&2; echo 3 2",
+        "echo 7 >&2; echo 3 2",
+        "echo 3; echo warning 7 >&2; echo 2 >&2",
+        "echo warning 7 >&2; echo 3 >&2; echo 2 >&2",
+    ],
+)
+def test_the_two_streams_are_one_answer_in_their_order(folder, body):
+    folder.options("maxExperiments = 0; maxTime = 50").runner(body)
+    assert {(result.cost, result.time) for result in map(call, [folder] * 3)} == {(3, 2)}
+
+
+@pytest.mark.parametrize("body", ["echo 139 >&2; echo crashed >&2", "echo oops; echo 3 >&2"])
+def test_a_number_in_an_error_message_is_no_answer(folder, body):
+    folder.runner(body)
+    with pytest.raises(RunnerError, match="must print"):
+        call(folder)
+
+
+@pytest.mark.parametrize("selecting", [True, False])
+@pytest.mark.parametrize("child", ["sleep 100", "yes noise >&2"])
+def test_the_run_is_over_when_the_runner_ends(folder, monkeypatch, child, selecting):
+    monkeypatch.setattr(streams, "_CAN_SELECT_PIPES", selecting)
+    folder.options("targetRunnerTimeout = 50").runner(f"{child} & echo $! > pid; echo 4.5")
+    try:
+        assert call(folder).cost == 4.5
+    finally:
+        pid = int((folder.path / "pid").read_text())
+        assert child != "sleep 100" or not has_ended(pid)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def test_an_answer_that_passes_through_a_child_is_awaited(folder):
+    folder.runner("(sleep 0.1; echo 4.5) &")
+    assert call(folder).cost == 4.5
+
+
+def test_stderr_goes_to_no_file(folder):
+    folder.runner("ulimit -f 100; head -c 5000000 /dev/zero >&2 && echo 3")
+    assert call(folder).cost == 3
+
+
+@pytest.mark.parametrize("option", ["targetRunner", "targetEvaluator"])
+def test_a_bare_name_is_found_on_the_path(folder, monkeypatch, option):
+    folder.script("bin/my-solver", "echo 1")
+    monkeypatch.setenv("PATH", str(folder.path / "bin"), prepend=os.pathsep)
+    runner = folder.options(f'{option} = "my-solver"').load().runner
+    assert folder.path / "bin/my-solver" in (runner.path, runner.evaluator)
+    with pytest.raises(ScenarioError, match="no file"):
+        folder.options(f'{option} = "./my-solver"').load()
+
+
+def test_single_quotes_around_a_value_keep_it_whole_as_in_irace(folder):
+    folder.write(
+        "parameters.txt",
+        """f "-f " c ('{"a": 1}', 'b')\nx "x=" i (1, 9) | f == "'{\\"a\\": 1}'" """,
+    )
+    space = folder.load().parameters
+    config = space.suggest(FixedTrial({"f": '{"a": 1}', "x": 2}))
+    assert space.arguments(config) == ["-f", '{"a": 1}', "x=2"]
+
+
+def test_a_placeholder_in_quotes_stays_one_word(folder):
+    folder.options("""targetCmdline = '{seed} "{instance} {targetRunnerArgs}"' """)
+    folder.script("target-runner", LOG + "echo 1")
+    call(folder)
+    assert folder.calls() == [["77", " ".join(["b", *SWITCHES])]]
+
+
+@pytest.mark.parametrize("switch", ["x", "x ", "-x"])
+def test_aclib_parts_switch_and_value_and_has_15_digits(folder, switch):
+    folder.write("parameters.txt", f'x "{switch}" r (0.000001, 0.001)')
+    answer = """echo noise; echo 'Result: {"status": "SAT", "runtime": 2}' >&2"""
+    folder.options("aclib = 1").script("target-runner", LOG + answer)
+    assert call(folder, {"x": 0.000123456789}).cost == 2
+    assert folder.calls()[0][-2:] == ["-x", "0.000123456789"]

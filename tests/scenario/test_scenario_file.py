@@ -58,12 +58,11 @@ def test_assignments_mean_what_they_mean_in_r(folder, saved):
     ("line", "advice"),
     [
         ('system("touch ran")', "Remove it"),
-        ('source("more.R")', "name = value"),
+        ('library("irace")', "name = value"),
         ("if (TRUE) seed = 1", "not an assignment"),
         ('execDir = system("touch ran", intern = TRUE)', 'execDir = "text in quotes"'),
-        ('execDir = paste0("a", "b")', 'execDir = "text in quotes"'),
+        ('execDir = paste0("a", Sys.Date())', 'execDir = "text in quotes"'),
         ("parallel = parallel::detectCores()", "parallel = 1"),
-        ("maxTime = .hours * 3600", "maxTime = 1"),
         ("targetRunner = function(experiment, scenario) {\n  1\n}", "in a script"),
         ("repairConfiguration = function(x) x", r"\[forbidden\]"),
         ('instances = list.files("x")', "trainInstancesFile"),
@@ -94,6 +93,13 @@ def test_r_code_is_refused_with_its_line_and_a_way_out(folder, monkeypatch, line
         ('execDir = "runs"', "no folder .*runs"),
         ('parameterFile = "paramters.txt"', "Did you mean 'parameters.txt'"),
         ("maxTime = 100", "both set"),
+        ("maxTime = .hours * 3600", "no variable '.hours'"),
+        ('source("more.R")', "no file .*more.R"),
+        ('source("scenario.txt")', "sources itself"),
+        ('execDir = sprintf("%d", 1.5)', "does not suit"),
+        ('execDir = sprintf("%s%s", 1)', "more formats"),
+        ("instances = rep(1:1000, 2e9)", "limit"),
+        ('.a = "ab"' + "; .a = paste0(.a, .a)" * 60, "limit"),
         ("capping = 1", "needs boundMax"),
         ("blockSize = 4", "6 instances do not form blocks of 4"),
         ('batchmode = "slurm"', "not supported.*srun"),
@@ -107,7 +113,7 @@ def test_r_code_is_refused_with_its_line_and_a_way_out(folder, monkeypatch, line
 )
 def test_a_mistake_gets_file_line_and_cause(folder, line, message):
     with pytest.raises(ScenarioError, match=rf"scenario\.txt:4: .*{message}"):
-        folder.options(line).load()
+        search_for(folder.options(line).load(), None)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +122,7 @@ def test_a_mistake_gets_file_line_and_cause(folder, line, message):
 )
 def test_what_is_missing_is_named(folder, line, message):
     with pytest.raises(ScenarioError, match=message):
-        folder.options(line).load()
+        search_for(folder.options(line).load(), None)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +135,7 @@ def test_what_is_missing_is_named(folder, line, message):
         "boundAsTimeout = 0",
         "cappingAfterFirstTest = 1",
         "minExperiments = 10",
+        "boundPar = 10; boundMax = 5",
         'targetRunnerLauncherArgs = "{targetRunner} {targetRunnerArgs}"',
         'colour = "red"',
         "elitistLimit = 0",
@@ -185,7 +192,11 @@ def test_a_folder_of_instances_is_read_recursively_and_sorted(folder):
 def test_a_line_of_an_instance_list_is_split_unless_it_names_a_file(folder):
     folder.write("data/with space.tsp", "")
     folder.write("list.txt", '# list\n  a.tsp --time 5 # note\n\nwith space.tsp\n"b c.tsp" 7')
-    test = folder.options('testInstancesDir = "data"; testInstancesFile = "list.txt"').load().test
+    test = (
+        folder.options('testInstancesDir = "data"; testInstancesFile = "list.txt"')
+        .load()
+        .test_instances
+    )
     data = folder.path / "data"
     assert [(instance.id, instance.words) for instance in test] == [
         ("1t", (f"{data}/a.tsp", "--time", "5")),
@@ -220,3 +231,78 @@ def test_real_scenario_files_of_both_generations_are_read(reference_data, name):
     assert {key: settings[key] for key in literals} == {
         key: None if value == "" else value for key, value in literals.items()
     }
+
+
+# The right-hand sides are what R 4 gives, as text.
+@pytest.mark.parametrize(
+    ("source", "values"),
+    [
+        ('paste0("i", 1:3, ".tsp")', ["i1.tsp", "i2.tsp", "i3.tsp"]),
+        ('paste(c("a", "b"), .n * 2)', ["a 40", "b 40"]),
+        ('paste("a", c(1.5, 1e5), sep = "-", collapse = "+")', ["a-1.5+a-1e+05"]),
+        ('paste0("a", NULL, TRUE)', ["aTRUE"]),
+        ('file.path(.dir, c("x", "y"), "z")', ["data/x/z", "data/y/z"]),
+        ('sprintf("%s/%03d-%.1f%%", .dir, 9:10, 0.25)', ["data/009-0.2%", "data/010-0.2%"]),
+        ("seq(10, .n, by = 5) / 2", ["5", "7.5", "10"]),
+        ("rep(c(2, seq(2)), 2)", ["2", "1", "2", "2", "1", "2"]),
+        ("max(1:.n, 3) +\n  floor(maxExperiments / 3)", ["53"]),
+        ('c(basename("a/b.txt"), dirname("a/b.txt"), dirname("b"))', ["b.txt", "a", "."]),
+        ('c(Sys.getenv("SET"), Sys.getenv("NOT_SET", unset = "no"))', ["7", "no"]),
+        ('as.integer(Sys.getenv("SET")) %/% 2', ["3"]),
+        ('ifelse(.n > 5, "big", "small")', ["big"]),
+        ("""c('say "a"', "it's", "say \\"b\\" # c")""", ['say "a"', "it's", 'say "b" # c']),
+    ],
+)
+def test_variables_and_plain_functions_give_what_r_gives(folder, monkeypatch, source, values):
+    monkeypatch.setenv("SET", "7")
+    folder.options(f'.n = 20; .dir <- "data"\ninstances = {source}')
+    assert read_settings(folder.scenario)["instances"] == values
+
+
+def test_a_variable_that_is_used_needs_no_dot(folder):
+    assert read_settings(folder.options("seeds = 4; seed = seeds").scenario)["seed"] == 4
+
+
+@pytest.mark.parametrize(("chdir", "bound"), [("", 2), (", chdir = TRUE", 1)])
+def test_source_reads_another_file_in_its_place(folder, chdir, bound):
+    folder.write("sub/base.txt", '.n = 50; seed = 9; mu = 9\nexecDir = "sub"\nsource("bound.txt")')
+    folder.write("sub/bound.txt", "boundMax = 1")
+    folder.write("bound.txt", "boundMax = 2")
+    scenario = folder.options(f'source("sub/base.txt", local = TRUE{chdir})\nmu = .n').load()
+    assert [scenario.settings[name] for name in ("seed", "mu", "boundMax")] == [9, 50, bound]
+    assert scenario.runner.folder == folder.path / "sub"
+    folder.write("sub/base.txt", "\nseed = 1.5")
+    with pytest.raises(ScenarioError, match=r"base\.txt:2: seed must be"):
+        folder.load()
+
+
+def test_of_two_budgets_in_runs_the_larger_holds(folder):
+    assert search_for(folder.options("minExperiments = 900").load(), None).budget["max_runs"] == 900
+
+
+def test_the_test_instances_have_their_old_names(folder):
+    folder.write("held/a", "")
+    folder.options('testInstanceDir = "held"; testInstanceFile = "instances.txt"')
+    assert folder.load().test_instances[0].words == (f"{folder.path}/held/a",)
+
+
+def test_listed_instances_are_found_in_the_folder_of_irace_3(folder):
+    folder.write("Instances/a", "")
+    with pytest.warns(ScenarioWarning, match="as in irace 3"):
+        assert folder.load().train[0].words == (f"{folder.path}/Instances/a",)
+    assert folder.options('trainInstancesDir = ""').load().train[0].words == ("a",)
+    folder.write("a", "")
+    assert folder.options("").load().train[0].words == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("line", "aggregate"),
+    [
+        ("", "rank"),
+        ('testType = "t-test-holm"', "mean"),
+        ("capping = 1; boundMax = 5", "mean"),
+        ('capping = 1; boundMax = 5; testType = "F-test"', "mean"),
+    ],
+)
+def test_the_test_decides_the_aggregate(folder, line, aggregate):
+    assert folder.options(line).load().aggregate == aggregate

@@ -1,13 +1,15 @@
-"""Reading a table of configurations."""
+"""Reading and writing a table of configurations."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optuna_race.scenario._r.scalars import as_number
+from optuna_race._core.text import text_table
+from optuna_race.scenario._r.scalars import as_number, plain_number
 from optuna_race.scenario._space import Parameter, ParameterSpace
 from optuna_race.scenario._text import (
     QUOTED,
@@ -16,6 +18,7 @@ from optuna_race.scenario._text import (
     did_you_mean,
     excerpt,
     located,
+    quote,
     read_lines,
     unquote,
     warn,
@@ -27,6 +30,11 @@ _INACTIVE = ("NA", "<NA>")
 
 def read_configurations(path: Path, space: ParameterSpace) -> list[dict[str, Any]]:
     """The rows of the table, less the forbidden ones. A file with no rows gives none."""
+    return [config for config in read_rows(path, space) if config is not None]
+
+
+def read_rows(path: Path, space: ParameterSpace) -> list[dict[str, Any] | None]:
+    """`None` stands for a forbidden row."""
     lines = read_lines(path)
     if not lines:
         return []
@@ -35,7 +43,7 @@ def read_configurations(path: Path, space: ParameterSpace) -> list[dict[str, Any
     rows = [(line, _cells(line)) for line in lines[1:]]
     # R writes row labels in a column without a heading.
     n_labels = int(all(len(cells) == len(header) + 1 for _, cells in rows))
-    configs = []
+    configs: list[dict[str, Any] | None] = []
     first_lines: dict[tuple[Any, ...], int] = {}
     for line, cells in rows:
         with located(line.place):
@@ -50,7 +58,21 @@ def read_configurations(path: Path, space: ParameterSpace) -> list[dict[str, Any
             configs.append(config)
         else:
             warn(f"{line.place}: left out, since it is forbidden by: {rule.source}")
+            configs.append(None)
     return configs
+
+
+def configurations_text(configs: Sequence[Mapping[str, Any]], space: ParameterSpace) -> str:
+    """A table that `read_configurations` and irace read back."""
+    rows = [[parameter.name for parameter in space]]
+    rows += [[_cell(p, config.get(p.name)) for p in space] for config in configs]
+    return text_table(rows) + "\n"
+
+
+def _cell(parameter: Parameter, value: str | float | None) -> str:
+    if value is None:
+        return "NA"
+    return quote(parameter.text(value)) if parameter.choices else parameter.text(value)
 
 
 def _cells(line: Line) -> list[str]:
@@ -90,18 +112,18 @@ def _value(parameter: Parameter, cell: str, config: dict[str, Any]) -> str | flo
         return cell
     if cell in _INACTIVE:
         raise ScenarioError(f"{parameter.name} is active here, so it needs a value, not NA.")
+    if parameter.choices:
+        return parameter.choice(cell)
     number = as_number(cell)
-    if number is not None and parameter.choices:
-        # A table that went through R or a spreadsheet has 1 where the choice is "1.0".
-        same = [choice for choice in parameter.choices if as_number(choice) == number]
-        if len(same) == 1:
-            return same[0]
-    elif number is not None and (bounds := parameter.bounds(config)):
+    if number is not None and (bounds := parameter.bounds(config)):
         if parameter.kind == "i" and not number.is_integer():
             raise ScenarioError(f"{parameter.name} takes whole numbers, not {cell}.")
-        if any(bounds[0] <= x <= bounds[1] for x in (number, round(number, parameter.digits))):
+        # A computed bound is written with 15 digits, and may then lie a hair beyond itself.
+        low, high = min(bounds[0], _written(bounds[0])), max(bounds[1], _written(bounds[1]))
+        if any(low <= x <= high for x in (number, round(number, parameter.digits))):
             return int(number) if parameter.kind == "i" else parameter.rounded(number, config)
-    raise ScenarioError(
-        f"{excerpt(cell)} is not in the domain {parameter.domain} of {parameter.name}."
-        + did_you_mean(cell, parameter.choices)
-    )
+    raise parameter.not_in_domain(cell)
+
+
+def _written(number: float) -> float:
+    return float(plain_number(number))

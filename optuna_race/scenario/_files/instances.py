@@ -13,7 +13,10 @@ from optuna_race.scenario._words import split_words
 
 @dataclass(frozen=True)
 class Instance:
-    """`id` and `words` are what the runner gets. `name` does not change when folders move."""
+    """`id` and `words` are what the runner gets. `name` does not change when folders move.
+
+    Stored studies hold a hash of this class's name.
+    """
 
     id: str
     name: str
@@ -46,7 +49,17 @@ def _words(line: str, folder: Path | None, exec_dir: Path) -> tuple[str, ...]:
 
 
 def from_folder(folder: Path, id_suffix: str) -> list[Instance]:
-    """Every file beneath `folder`, sorted. Hidden files are left out, as R leaves them out."""
+    names = files_beneath(folder)
+    if not names:
+        raise ScenarioError(f"there is no file in {folder}.")
+    return [
+        Instance(f"{number}{id_suffix}", name, (str(folder / name),))
+        for number, name in enumerate(names, start=1)
+    ]
+
+
+def files_beneath(folder: Path) -> list[str]:
+    """Sorted. Hidden files are left out, as R leaves them out."""
     names = []
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -58,9 +71,4 @@ def from_folder(folder: Path, id_suffix: str) -> list[Instance]:
         ]
         inner = Path(parent).relative_to(folder)
         names += [(inner / name).as_posix() for name in files if not name.startswith(".")]
-    if not names:
-        raise ScenarioError(f"there is no file in {folder}.")
-    return [
-        Instance(f"{number}{id_suffix}", name, (str(folder / name),))
-        for number, name in enumerate(sorted(names), start=1)
-    ]
+    return sorted(names)

@@ -34,7 +34,7 @@ GROUPS: dict[str, dict[str, Option]] = {
         "parameterFile": Option("-p --parameter-file", "path", "parameters.txt", "the parameters"),
         "forbiddenFile": Option("--forbidden-file", "path", None, "forbidden rules (irace 3)"),
         "digits": Option("--digits", "int", 4, "decimals of reals (irace 3)", 1, 15),
-        "configurationsFile": Option("--configurations-file", "path", None, "raced first"),
+        "configurationsFile": Option("--configurations-file", "path", None, "row 1: the baseline"),
         "execDir": Option("--exec-dir", "path", ".", "where the runner is started"),
         "logFile": Option("-l --log-file", "path", "irace.Rdata", "names the journal"),
         "recoveryFile": Option("--recovery-file", "path", None, "not used: journals resume"),
@@ -114,6 +114,8 @@ OPTIONS = {name: option for group in GROUPS.values() for name, option in group.i
 OLD_NAMES = {
     "instanceDir": "trainInstancesDir",
     "instanceFile": "trainInstancesFile",
+    "testInstanceDir": "testInstancesDir",
+    "testInstanceFile": "testInstancesFile",
     "candidatesFile": "configurationsFile",
     "nbCandidates": "nbConfigurations",
     "hookRun": "targetRunner",
@@ -138,9 +140,12 @@ class Settings:
         self.path = path
         self.folder = Path(os.path.abspath(path)).parent
         self._given: dict[str, tuple[Any, str, Path]] = {}
+        self.mentioned: set[str] = set()
+        """Those that were set, if only to their default."""
 
     def set(self, name: str, value: Any, place: str, folder: Path) -> None:
         """A relative path will be taken from `folder`. NA and "" restore the default."""
+        self.mentioned.add(name)
         with located(place):
             if value is None or (value == "" and name != "logFile"):
                 self._given.pop(name, None)

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from optuna_race.scenario._files.pcs import is_pcs, read_pcs
 from optuna_race.scenario._r.expression import Expression
 from optuna_race.scenario._r.scalars import as_integer, as_number, plain_number
 from optuna_race.scenario._space import Parameter, ParameterSpace
@@ -32,6 +33,8 @@ _SWITCH = re.compile(rf"({QUOTED})\s*+")
 _TYPE = re.compile(r"([coir])\s*+(,\s*+log)?\s*+(?=\()")
 # A quote opens a string only at the start of a value, so that `it's` is a value.
 _DOMAIN_TOKEN = re.compile(rf"""\s*+{QUOTED}|[(),]|[^(),]++""")
+USUAL_DIGITS = 4
+ALL_DIGITS = 15
 _SECTIONS = ("[forbidden]", "[global]")
 
 
@@ -43,45 +46,59 @@ class _Fields(NamedTuple):
     log: bool
     domain: list[str]
     condition: str
+    is_r: bool
+    """Its switch has double quotes, without which irace would not read the line."""
 
 
 def read_parameters(
     path: str | os.PathLike[str],
     *,
     forbidden_file: str | os.PathLike[str] | None = None,
-    digits: int = 4,
+    digits: int | None = None,
 ) -> ParameterSpace:
-    """Read an irace parameters file. It is parsed, and nothing in it is executed.
+    """Read an irace parameters file or a `.pcs` file. Nothing in it is executed.
 
     Args:
         path: The file, with or without `[forbidden]` and `[global]` sections.
         forbidden_file: Further forbidden rules, one a line, as irace 3 kept them.
         digits: The decimals of real parameters, unless the file's `[global]` section sets them.
+            By default 4, and 15 for a `.pcs` file.
 
     Raises:
         ScenarioError: With the file, the line and the cause of the first mistake.
     """
-    sections = _sections(read_lines(Path(path)))
-    digits = _checked_digits(digits)
+    lines = read_lines(Path(path))
+    digits = None if digits is None else _checked_digits(digits)
+    forbidden = [] if forbidden_file is None else read_lines(Path(forbidden_file))
+    if is_pcs(lines):
+        parameters, rules, defaults, places = read_pcs(lines, digits or ALL_DIGITS)
+    else:
+        sections = _sections(lines)
+        parameters, places = _irace_parameters(sections, digits or USUAL_DIGITS)
+        forbidden, rules, defaults = sections["[forbidden]"] + forbidden, [], None
+    if not parameters:
+        raise ScenarioError(f"{path} defines no parameter. {_FORM}")
+    is_text = {parameter.name: bool(parameter.choices) for parameter in parameters}
+    for line in forbidden:
+        with located(line.place):
+            rules += [] if line.text == "[forbidden]" else [Expression(line.text, is_text)]
+    return ParameterSpace(parameters, _parents_first(parameters, places), rules, defaults)
+
+
+def _irace_parameters(
+    sections: Mapping[str, list[Line]], digits: int
+) -> tuple[list[Parameter], dict[str, str]]:
+    """With the place of each."""
     for line in sections["[global]"]:
         with located(line.place):
             digits = _global_digits(line.text)
-    if forbidden_file is not None:
-        lines = read_lines(Path(forbidden_file))
-        sections["[forbidden]"] += [line for line in lines if line.text != "[forbidden]"]
-
     fields = _fields_by_name(sections[""])
-    if not fields:
-        raise ScenarioError(f"{path} defines no parameter. {_FORM}")
     is_text = {name: entry.kind in "co" for name, entry in fields.items()}
-    parameters, rules = [], []
+    parameters = []
     for entry in fields.values():
         with located(f"{entry.line.place}: {entry.name}"):
             parameters.append(_parameter(entry, is_text, digits))
-    for line in sections["[forbidden]"]:
-        with located(line.place):
-            rules.append(Expression(line.text, is_text))
-    return ParameterSpace(parameters, _parents_first(parameters, fields), rules)
+    return parameters, {name: entry.line.place for name, entry in fields.items()}
 
 
 def _sections(lines: list[Line]) -> dict[str, list[Line]]:
@@ -142,7 +159,10 @@ def _fields(line: Line) -> _Fields:
     if rest and not (rest.startswith("|") and rest[1:].strip()):
         raise ScenarioError(f"expected '|' and a condition at {excerpt(rest)}. {_FORM}")
     condition = rest[1:].strip()
-    return _Fields(line, name[1], unquote(switch[1]), kind[1], bool(kind[2]), domain, condition)
+    is_r = switch[1].startswith('"')
+    return _Fields(
+        line, name[1], unquote(switch[1]), kind[1], bool(kind[2]), domain, condition, is_r
+    )
 
 
 def _domain(text: str) -> tuple[list[str], str]:
@@ -176,7 +196,12 @@ def _parameter(entry: _Fields, is_text: Mapping[str, bool], digits: int) -> Para
     items = [_item_text(item) for item in entry.domain]
     if is_text[entry.name]:
         _check_choices(entry, items)
-        return Parameter(entry.name, entry.switch, entry.kind, tuple(items), condition=condition)
+        written = zip(items, entry.domain, strict=True)
+        quoted = {item: text for item, text in written if entry.is_r and text.startswith("'")}
+        name, switch, kind = entry.name, entry.switch, entry.kind
+        return Parameter(
+            name, switch, kind, tuple(items), condition=condition, single_quoted=quoted
+        )
     if len(items) != 2:
         raise ScenarioError(
             f"type {entry.kind} takes two bounds, not {len(items)}. For a list of values use c."
@@ -233,7 +258,7 @@ def _bound(text: str, kind: str, is_text: Mapping[str, bool], digits: int) -> fl
     return round(value, digits)
 
 
-def _parents_first(parameters: list[Parameter], fields: Mapping[str, _Fields]) -> list[str]:
+def _parents_first(parameters: list[Parameter], places: Mapping[str, str]) -> list[str]:
     parents = {
         p.name: p.bound_names + (p.condition.names if p.condition else ()) for p in parameters
     }
@@ -242,6 +267,5 @@ def _parents_first(parameters: list[Parameter], fields: Mapping[str, _Fields]) -
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         raise ScenarioError(
-            f"{fields[cycle[0]].line.place}: conditions or bounds form a cycle: "
-            f"{' needs '.join(cycle)}."
+            f"{places[cycle[0]]}: conditions or bounds form a cycle: {' needs '.join(cycle)}."
         ) from None

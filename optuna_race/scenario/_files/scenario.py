@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from optuna_race.scenario._files.options import OLD_NAMES, OPTIONS, R_OBJECTS, Settings
-from optuna_race.scenario._r.expression import CONSTANTS, constant, is_vector, span
-from optuna_race.scenario._r.syntax import Syntax, branches, parse, tokens
+from optuna_race.scenario._r.script import NeedsR, Script, Vector
+from optuna_race.scenario._r.syntax import parse
 from optuna_race.scenario._text import (
     QUOTED,
     Line,
@@ -21,7 +21,9 @@ from optuna_race.scenario._text import (
     warn,
 )
 
-_MAX_INLINE_INSTANCES = 100_000
+_MAX_SOURCED = 100
+_SOURCE = re.compile(r"source\s*+\(")
+_CODE = re.compile(r"\b(?:function|if)\s*+\(|[{$\[]|::")
 _PIECE = re.compile(rf"""{QUOTED}|[();]|[^();"']++|["'].*""")
 _ASSIGNMENT = re.compile(r"([\w.]++)\s*+(?:=(?!=)|<-)\s*+(.*)")
 _INSTEAD = {
@@ -34,22 +36,87 @@ _INSTEAD = {
 
 
 def read_settings(path: Path) -> Settings:
-    settings = Settings(path)
-    for statement in _statements(read_lines(path)):
-        with located(statement.place):
-            name, value = _assignment(statement.text)
-        if name in OPTIONS:
-            settings.set(name, value, statement.place, settings.folder)
-        elif name not in R_OBJECTS and not name.startswith("."):
-            _report_unknown(name, statement.place)
-    return settings
+    reader = _Reader(Settings(path))
+    reader.read(path, ())
+    for name, place in reader.unknown.items():
+        if name not in reader.script.used:
+            _report_unknown(name, place)
+    return reader.settings
+
+
+class _Reader:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.script = Script(settings.folder)
+        self.unknown: dict[str, str] = {}
+        self._n_files = 0
+
+    def read(self, path: Path, readers: tuple[Path, ...]) -> None:
+        """`readers` are the files whose `source` calls led here."""
+        for statement in _statements(read_lines(path)):
+            if _SOURCE.match(statement.text):
+                with located(statement.place):
+                    self._source(statement.text, (*readers, path.resolve()))
+                continue
+            with located(statement.place):
+                written, vector = self._assignment(statement.text)
+            self.script.variables[written] = vector
+            name = OLD_NAMES.get(written, written)
+            if name in OPTIONS:
+                value = vector[0] if len(vector) == 1 else vector or None
+                # As in irace, paths start from the first file's folder, whichever file sets them.
+                self.settings.set(name, value, statement.place, self.settings.folder)
+            elif name not in R_OBJECTS and not name.startswith("."):
+                self.unknown.setdefault(name, statement.place)
+
+    def _source(self, text: str, readers: tuple[Path, ...]) -> None:
+        if (tree := parse(text)).data != "call":
+            raise ScenarioError("source() must be a statement of its own.")
+        given = self.script.named_arguments(tree)
+        folder = self.script.folder
+        path = folder / os.path.expanduser(str(given["file"]))
+        if not os.path.isfile(path):
+            raise ScenarioError(f"source(): there is no file {path}.")
+        if path.resolve() in readers:
+            raise ScenarioError(f"{path} sources itself.")
+        self._n_files += 1
+        if self._n_files > _MAX_SOURCED:
+            raise ScenarioError(f"more than the limit of {_MAX_SOURCED} sourced files.")
+        self.script.folder = path.parent if given.get("chdir") else folder
+        self.read(path, readers)
+        self.script.folder = folder
+
+    def _assignment(self, text: str) -> tuple[str, Vector]:
+        match = _ASSIGNMENT.fullmatch(text)
+        if not match:
+            raise ScenarioError(
+                f"{excerpt(text)} is not an assignment, and R code is not run. Remove it, or "
+                "write what it sets as: name = value"
+            )
+        name, source = OLD_NAMES.get(match[1], match[1]), match[2]
+        if not source:
+            raise ScenarioError(f"{name} has no value.")
+        try:
+            vector = self.script.evaluate(parse(source))
+        except ScenarioError as error:
+            is_code = _CODE.search(re.sub(QUOTED, "", source[:1000]))
+            if not is_code and not isinstance(error, NeedsR):
+                raise ScenarioError(f"{name}: {error} {_example(name)}") from None
+            raise ScenarioError(
+                f"{name} is set by R code, which is not run: {excerpt(source)}. {_example(name)}"
+            ) from None
+        if name in R_OBJECTS and vector not in ([], [None], [""]):
+            cause = f"{name} holds an R object, which is not supported."
+            raise ScenarioError(f"{cause} {R_OBJECTS[name]}")
+        return match[1], vector
 
 
 def _statements(lines: list[Line]) -> Iterator[Line]:
     """A statement ends at `;` or with its line, unless a bracket is open or a value is due."""
     first, pieces, depth = None, [], 0
     for line in lines:
-        ends = [] if line.text.endswith(("=", "<-")) else [";"]
+        # A space tells the operator in `a /` from the end of an unquoted path.
+        ends = [] if line.text.endswith(("=", "<-", "+", "-", "*", " /")) else [";"]
         for piece in [*_PIECE.findall(line.text), " ", *ends]:
             depth += (piece == "(") - (piece == ")")
             if piece != ";":
@@ -62,51 +129,10 @@ def _statements(lines: list[Line]) -> Iterator[Line]:
         yield first._replace(text="".join(pieces).strip())
 
 
-def _assignment(text: str) -> tuple[str, Any]:
-    match = _ASSIGNMENT.fullmatch(text)
-    if not match:
-        raise ScenarioError(
-            f"{excerpt(text)} is not an assignment, and R code is not run. Remove it, or write "
-            "what it sets as: name = value"
-        )
-    name, source = OLD_NAMES.get(match[1], match[1]), match[2]
-    if source in ("NULL", "NA", "c()"):
-        return name, None
-    if not source:
-        raise ScenarioError(f"{name} has no value.")
-    try:
-        value = _value(parse(source))
-    except ScenarioError as error:
-        if not re.search(r"[\w.]\(|function|[{$]", re.sub(rf"{QUOTED}|\bc\(", "", source[:1000])):
-            raise ScenarioError(f"{name}: {error} {_example(name)}") from None
-        raise ScenarioError(
-            f"{name} is set by R code, which is not run: {excerpt(source)}. "
-            + _INSTEAD.get(name, _example(name))
-        ) from None
-    if name in R_OBJECTS and value != "":
-        raise ScenarioError(f"{name} holds an R object, which is not supported. {R_OBJECTS[name]}")
-    return name, value
-
-
 def _example(name: str) -> str:
     is_number = name in OPTIONS and OPTIONS[name].kind in ("int", "real", "bool")
     value = "1" if is_number else '"text in quotes"'
     return _INSTEAD.get(name, f"Write the value itself, as in: {name} = {value}")
-
-
-def _value(tree: Syntax) -> Any:
-    """A literal, arithmetic on literals, or a vector of those."""
-    if is_vector(tree):
-        values: list[Any] = []
-        for element in span(tree) if tree.data == "span" else map(_value, branches(tree)):
-            values += element if isinstance(element, list) else [element]
-            if len(values) > _MAX_INLINE_INSTANCES:
-                raise ScenarioError(f"more than the limit of {_MAX_INLINE_INSTANCES} values.")
-        return values[0] if len(values) == 1 else values
-    for node in tree.iter_subtrees():
-        if node.data == "call" or (node.data == "name" and tokens(node)[0] not in CONSTANTS):
-            raise ScenarioError(f"{excerpt(tokens(node)[0])} is not a value; R code is not run.")
-    return constant(tree)
 
 
 def _report_unknown(name: str, place: str) -> None:

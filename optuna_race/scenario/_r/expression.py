@@ -53,7 +53,7 @@ class _Function(NamedTuple):
     takes_text: bool = False
 
 
-_FUNCTIONS = {
+FUNCTIONS = {
     "as.numeric": _Function(scalars.as_number, takes_text=True),
     "as.double": _Function(scalars.as_number, takes_text=True),
     "as.integer": _Function(scalars.as_integer, takes_text=True),
@@ -112,6 +112,14 @@ class Expression:
         return f"Expression({self.source!r})"
 
 
+class Known(Syntax):
+    """A part of an expression whose value is known already."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__("known", [])
+        self.value = value
+
+
 def constant(tree: Syntax) -> Value:
     """The value of an expression that names no parameter."""
     value: Value = _Compiler({}).term(tree).evaluate({})
@@ -125,10 +133,6 @@ def span(tree: Syntax) -> range:
         raise ScenarioError("both ends of 'a:b' must be whole numbers.")
     step = 1 if last >= first else -1
     return range(int(first), int(last) + step, step)
-
-
-def is_vector(tree: Syntax) -> bool:
-    return tree.data == "span" or (tree.data == "call" and tokens(tree) == ["c"])
 
 
 def _literal(value: Value, is_text: bool = False) -> _Term:
@@ -148,8 +152,13 @@ def _applied(function: Callable[..., Value], *terms: _Term, is_text: bool = Fals
     return _Term(lambda values: function(*[part(values) for part in parts]), is_text)
 
 
-def _as_text(term: _Term) -> _Term:
-    return term if term.is_text else _applied(scalars.as_string, term, is_text=True)
+def _compared_text(term: _Term) -> _Term:
+    return _applied(_bare if term.is_text else scalars.as_string, term, is_text=True)
+
+
+def _bare(text: str | None) -> str | None:
+    """To irace a value's single quotes are part of it, so its conditions may repeat them."""
+    return text[1:-1] if text and len(text) > 1 and text[0] == text[-1] == "'" else text
 
 
 def _sort_key(text: str | None) -> Any:
@@ -193,6 +202,12 @@ class _Compiler:
     def _string(self, tree: Syntax) -> _Term:
         return _literal(unquote(tokens(tree)[0]), is_text=True)
 
+    def _known(self, tree: Known) -> _Term:
+        return _literal(tree.value, is_text=isinstance(tree.value, str))
+
+    def _named(self, tree: Syntax) -> _Term:
+        raise ScenarioError(f"'{tokens(tree)[0]} =' is not expected here. Compare with '=='.")
+
     def _name(self, tree: Syntax) -> _Term:
         name = tokens(tree)[0].strip("`")
         if name in self._is_text:
@@ -219,7 +234,7 @@ class _Compiler:
         compare = _COMPARISONS[tokens(tree)[0]]
         sides = [self.term(branch) for branch in branches(tree)]
         if any(side.is_text for side in sides):
-            sides = [_as_text(side) for side in sides]
+            sides = [_compared_text(side) for side in sides]
             if compare not in (operator.eq, operator.ne):
                 sides = [_applied(_sort_key, side) for side in sides]
         return _applied(lambda a, b: None if a is None or b is None else compare(a, b), *sides)
@@ -257,7 +272,7 @@ class _Compiler:
         spans = [span(element) for element in elements if element.data == "span"]
         members = [self.term(element) for element in elements if element.data != "span"]
         if needle.is_text or any(member.is_text for member in members):
-            needle, members = _as_text(needle), [_as_text(member) for member in members]
+            needle, members = _compared_text(needle), [*map(_compared_text, members)]
         known = frozenset(member.evaluate({}) for member in members if member.is_constant)
         varying = [member for member in members if not member.is_constant]
         if not spans and not varying:
@@ -275,10 +290,10 @@ class _Compiler:
         (name,) = tokens(tree)
         if name == "c":
             return self._group(tree) if len(branches(tree)) == 1 else self._span(tree)
-        if name not in _FUNCTIONS:
-            hint = did_you_mean(name, _FUNCTIONS) or f" These are: {', '.join(_FUNCTIONS)}."
+        if name not in FUNCTIONS:
+            hint = did_you_mean(name, FUNCTIONS) or f" These are: {', '.join(FUNCTIONS)}."
             raise ScenarioError(f"{excerpt(name)} is not one of the supported functions.{hint}")
-        function = _FUNCTIONS[name]
+        function = FUNCTIONS[name]
         arguments = branches(tree)
         if function.most_arguments == math.inf:  # min(c(a, b)) is min(a, b).
             arguments = [element for argument in arguments for element in _elements(argument)]
@@ -293,6 +308,6 @@ class _Compiler:
 
 def _elements(tree: Syntax) -> list[Syntax]:
     """What `c(...)` lists, flattened; anything else is a list of one."""
-    if tree.data == "group" or (tree.data == "call" and is_vector(tree)):
+    if tree.data == "group" or (tree.data == "call" and tokens(tree) == ["c"]):
         return [element for branch in branches(tree) for element in _elements(branch)]
     return [tree]

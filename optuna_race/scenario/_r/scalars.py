@@ -11,6 +11,7 @@ from typing import Any
 Value = str | float | None
 
 _DECIMAL = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|inf(?:inity)?)", re.I | re.A)
+_HEXADECIMAL = re.compile(r"[-+]?0x[\da-f]{1,16}(?:\.[\da-f]*+)?(?:p[-+]?\d{1,2})?", re.I | re.A)
 _PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
 _TRUTH = dict.fromkeys(("TRUE", "true", "True", "T"), True) | dict.fromkeys(
     ("FALSE", "false", "False", "F"), False
@@ -18,6 +19,8 @@ _TRUTH = dict.fromkeys(("TRUE", "true", "True", "T"), True) | dict.fromkeys(
 
 
 def as_number(value: Value) -> float | None:
+    if isinstance(value, str) and _HEXADECIMAL.fullmatch(value.strip()):
+        return float.fromhex(value)
     if isinstance(value, str):
         return float(value) if _DECIMAL.fullmatch(value.strip()) else None
     return None if value is None else float(value)

@@ -28,8 +28,9 @@ _GRAMMAR = r"""
 ?atom: NUMBER -> number
      | STRING -> string
      | NAME -> name
-     | NAME "(" (either ("," either)*)? ")" -> call
+     | NAME "(" (argument ("," argument)*)? ")" -> call
      | "(" either ")" -> group
+?argument: either | NAME "=" either -> named
 
 _OR: "||" | "|"
 _AND: "&&" | "&"

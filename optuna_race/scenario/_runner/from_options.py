@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
 
 from optuna_race.scenario._files.options import Settings
-from optuna_race.scenario._runner.protocol import PLACEHOLDER, Runner
+from optuna_race.scenario._runner.protocol import PLACEHOLDER, QUOTED_FIELD, Runner
 from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._text import did_you_mean, warn
 from optuna_race.scenario._words import needs_a_shell, split_words
 
 _REQUIRED = ("seed", "instance", "targetRunnerArgs")
 _PLACEHOLDERS = (*_REQUIRED, "configurationID", "instanceID", "bound", "targetRunner")
+_IN_QUOTES = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""")
 _ACLIB_CMDLINE = "--instance {instance} --seed {seed} --config {targetRunnerArgs}"
 
 
 def runner_for(settings: Settings, space: ParameterSpace, folder: Path, capping: bool) -> Runner:
     launcher = _launcher(settings)
     arguments = _arguments(settings, capping)
-    names_runner = any("{targetRunner}" in word for word in arguments)
+    names_runner = any(re.search(rf"{{({QUOTED_FIELD})?targetRunner}}", word) for word in arguments)
     head = launcher if launcher and names_runner else [*launcher, "{targetRunner}"]
     return Runner(
         space,
@@ -39,7 +41,13 @@ def runner_for(settings: Settings, space: ParameterSpace, folder: Path, capping:
 
 
 def _program(settings: Settings, name: str, executable: bool = True) -> Path:
+    bare = settings.is_given(name) and not os.path.dirname(settings[name])
+    on_path = shutil.which(settings[name]) if bare else None
+    if on_path and not os.path.isfile(settings.base(name) / settings[name]):
+        return Path(os.path.abspath(on_path))
     path = settings.existing(name)
+    if on_path and not path.samefile(on_path):
+        warn(f"{settings.place(name)}: {name} is {path}, where irace would take {on_path}.")
     if executable and not os.access(path, os.X_OK):
         other_fix = ", or name an interpreter in targetRunnerLauncher" * (name == "targetRunner")
         fix = f"Run chmod +x {shlex.quote(str(path))}{other_fix}."
@@ -82,4 +90,8 @@ def _arguments(settings: Settings, capping: bool) -> list[str]:
             raise settings.error(name, f"{name} must contain {{{field}}}.")
     if needs_a_shell(text):
         warn(f"{settings.place(name)}: no shell is used, so all of {name} is passed as text.")
-    return split_words(text)
+    return split_words(_IN_QUOTES.sub(_mark_placeholders, text))
+
+
+def _mark_placeholders(quoted: re.Match[str]) -> str:
+    return PLACEHOLDER.sub(rf"{{{QUOTED_FIELD}\1}}", quoted[0])

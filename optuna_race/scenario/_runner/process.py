@@ -8,19 +8,18 @@ import math
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
 from optuna_race.mpi._launcher import environment_outside_job
+from optuna_race.scenario._runner.streams import Output, Streams
 
-MAX_OUTPUT_BYTES = 2**20
 _GRACE_SECONDS = 1.0
 
 _running: set[subprocess.Popen[bytes]] = set()
@@ -31,30 +30,35 @@ class Outcome(NamedTuple):
     """`cut_short` is "timeout" or "flood" if the command did not end by itself."""
 
     status: int
-    stdout: str
-    stderr: str
+    output: Output
     cut_short: str | None
 
 
-def execute(command: Sequence[str], folder: Path, timeout: float | None) -> Outcome:
-    # Noise on stderr can be of any size, so it goes to a file, of which only the end is read.
-    with tempfile.TemporaryFile() as stderr:
-        process = _start(command, folder, stderr)
+def execute(
+    command: Sequence[str],
+    folder: Path,
+    timeout: float | None,
+    is_answer: Callable[[Output], bool],
+) -> Outcome:
+    """Background processes of a command that succeeds are left alone, and not waited for."""
+    with contextlib.closing(Streams()) as streams:
+        process = _start(command, folder, streams.ends)
         _running.add(process)
         try:
+            streams.release_ends()
             if _ending.is_set():
                 raise CancelledError
-            stdout, cut_short = _wait(process, timeout)
-            if cut_short:
+            cut_short = _wait(process, streams, timeout)
+            if cut_short or process.returncode:
                 _end(process)
+            else:
+                _await_answer(streams, is_answer)
         except BaseException:
             _end(process)
             raise
         finally:
             _running.discard(process)
-        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
-        texts = (data.decode("utf-8-sig", errors="replace") for data in (stdout, stderr.read()))
-        return Outcome(process.returncode, next(texts), next(texts), cut_short)
+        return Outcome(process.returncode, streams.output(), cut_short or streams.flood)
 
 
 @contextlib.contextmanager
@@ -68,7 +72,7 @@ def ending_all() -> Iterator[None]:
         _ending.clear()
 
 
-def _start(command: Sequence[str], folder: Path, stderr: IO[bytes]) -> subprocess.Popen[bytes]:
+def _start(command: Sequence[str], folder: Path, ends: list[int]) -> subprocess.Popen[bytes]:
     try:
         # In a session of its own, the whole family can be ended at once, and Ctrl-C reaches only
         # the driver, which then cannot mistake an interrupted run for a failed one.
@@ -77,39 +81,44 @@ def _start(command: Sequence[str], folder: Path, stderr: IO[bytes]) -> subproces
             cwd=folder,
             env=environment_outside_job(),
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
+            stdout=ends[0],
+            stderr=ends[1],
             start_new_session=True,
         )
     except OSError as error:
         if error.errno != errno.ENOEXEC or command[0] == "/bin/sh":
             raise
         # A script without a "#!" line is a shell script, as for execvp. Its arguments stay text.
-        return _start(["/bin/sh", *command], folder, stderr)
+        return _start(["/bin/sh", *command], folder, ends)
 
 
-def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> tuple[bytes, str | None]:
-    output = bytearray()
-    finished = threading.Event()
+def _wait(process: subprocess.Popen[bytes], streams: Streams, timeout: float | None) -> str | None:
+    """Until the process itself ends, whoever else holds its pipes. Says why if it did not."""
+    start = time.monotonic()
+    while process.poll() is None:
+        elapsed = time.monotonic() - start
+        left = (timeout or math.inf) - elapsed
+        if streams.flood or left <= 0:
+            return streams.flood or "timeout"
+        # Closing pipes tell of the usual end at once, so these looks can be rare.
+        pause = min(left, _GRACE_SECONDS / 4, 0.01 + elapsed / 20)
+        if streams.is_open:
+            streams.read(pause)
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(pause)
+    if streams.is_open:
+        streams.read(0)
+    return None
 
-    def collect() -> None:
-        assert process.stdout is not None
-        with process.stdout as pipe:
-            while len(output) <= MAX_OUTPUT_BYTES and (chunk := os.read(pipe.fileno(), 2**16)):
-                output.extend(chunk)
-        if len(output) <= MAX_OUTPUT_BYTES:
-            process.wait()
-        finished.set()
 
-    threading.Thread(target=collect, daemon=True).start()
-    deadline = time.monotonic() + (timeout or math.inf)
-    while not finished.wait(min(_GRACE_SECONDS, deadline - time.monotonic())):
-        if process.poll():  # It has failed, but its children keep the pipe open.
-            _end(process)
-            break
-        if time.monotonic() >= deadline:
-            return bytes(output), "timeout"
-    return bytes(output), "flood" if len(output) > MAX_OUTPUT_BYTES else None
+def _await_answer(streams: Streams, is_answer: Callable[[Output], bool]) -> None:
+    """The answer may still be on its way through a child, as under `exec > >(tee log)`."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while streams.is_open and not streams.flood and not is_answer(streams.output()):
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        streams.read(left)
 
 
 def _end(*processes: subprocess.Popen[bytes]) -> None:

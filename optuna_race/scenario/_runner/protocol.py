@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import math
@@ -9,17 +10,25 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from optuna_race._core.naming import configuration_id
 from optuna_race._workers.target import Result, RunContext, RunFailed
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._r.scalars import as_number, plain_number
-from optuna_race.scenario._runner.process import MAX_OUTPUT_BYTES, Outcome, execute
+from optuna_race.scenario._runner.process import Outcome, execute
+from optuna_race.scenario._runner.streams import MAX_OUTPUT_BYTES, Output
 from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._words import split_words
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+QUOTED_FIELD = "quoted_"
+"""In front of a placeholder's name if it stood in quotes, where all of it is one word."""
+_JSON_LINE = re.compile(r'^[^{\n]*+(\{.*"status".*\})', re.MULTILINE)
+_NUMBERS = re.compile(r"(?:\s*+[-+]?(?:[\d.]++(?:e[-+]?\d++)?|inf)(?!\S))++\s*+", re.I)
+_SEARCHED_LINES = 1000
 _SHOWN_CHARACTERS = 2000
 
 _logger = logging.getLogger("optuna.race")
@@ -62,12 +71,20 @@ class Runner:
             "bound": [plain_number(bound)] if bound else [],
             "targetRunnerArgs": self.arguments(config),
         }
+        fields |= {QUOTED_FIELD + name: [" ".join(words)] for name, words in fields.items()}
         return [word for pattern in self.template for word in _filled(pattern, fields)]
 
     def arguments(self, config: Mapping[str, Any]) -> list[str]:
         if not self.aclib:
             return self.space.arguments(config)
-        return [word for text in self.space._switched(config) for word in split_words(f"-{text}")]
+        pairs = self.space._switched(config)
+        texts = (f"{self._dash(switch)}{switch} {value}" for switch, value in pairs)
+        return [word for text in texts for word in split_words(text)]
+
+    def _dash(self, switch: str) -> str:
+        """AClib's options are `-name value`. A switch that is just `-name` gets no second dash."""
+        is_complete = self.space._defaults is not None or re.fullmatch(r"-\w[^\s=]*", switch)
+        return "" if is_complete else "-"
 
     def run(
         self, config: Mapping[str, Any], instance: Instance, seed: int, *, context: RunContext
@@ -87,13 +104,13 @@ class Runner:
             try:
                 return self._call_once(command, read)
             except RunnerError as error:
-                _logger.info("Trying again, since %s", error)
+                _logger.info("Trying again, since %s", error, extra={"series": "retries"})
         return self._call_once(command, read)
 
     def _call_once(self, command: Sequence[str], read: Callable[[str], Result]) -> Result:
         _logger.debug("%s", shlex.join(command))
         try:
-            outcome = execute(command, self.folder, self.timeout)
+            outcome = execute(command, self.folder, self.timeout, partial(self._is_answer, read))
         except (OSError, ValueError) as error:
             cause = f"the command could not be started: {error}.{_start_hint(command[0])}"
             raise RunnerError(self._report(cause, command)) from None
@@ -105,18 +122,41 @@ class Runner:
                 raise ValueError(f"printed more than {MAX_OUTPUT_BYTES // 2**20} MiB")
             if outcome.status:
                 raise ValueError("failed")
-            # irace merges the two streams, so some runners answer on stderr.
-            silent = not outcome.stdout.strip()
-            return read(outcome.stderr if silent else outcome.stdout)
+            return self._answer(read, outcome.output)
         except ValueError as error:
             raise RunnerError(self._report(f"the command {error}.", command, outcome)) from None
+
+    def _answer(self, read: Callable[[str], Result], output: Output) -> Result:
+        """irace merges the two streams. What stderr holds beyond an answer is noise."""
+        stdout, stderr = output.stdout.strip(), output.stderr.strip()
+        if self.aclib and self.evaluator is None:
+            return read(stdout if _JSON_LINE.search(stdout) else stderr)
+        lines = stderr.splitlines()
+        numeric = [line for line in lines[-_SEARCHED_LINES:] if _NUMBERS.fullmatch(line)]
+        if not stdout:
+            tries = [stderr, " ".join(numeric) if numeric[-1:] == lines[-1:] else ""]
+        else:
+            merged = f"{stderr} {stdout}" if output.stderr_first else f"{stdout} {stderr}"
+            tries = [merged, stdout, " ".join([stdout, *numeric])]
+        for text in tries:
+            with contextlib.suppress(ValueError):
+                return read(text)
+        return read(stdout or stderr)
+
+    def _is_answer(self, read: Callable[[str], Result], output: Output) -> bool:
+        try:
+            self._answer(read, output)
+        except ValueError:
+            return False
+        return True
 
     def _report(self, cause: str, command: Sequence[str], outcome: Outcome | None = None) -> str:
         fields = {"command": shlex.join(command), "folder": str(self.folder)}
         if outcome is not None:
             signalled = outcome.status < 0
             fields["status"] = f"signal {-outcome.status}" if signalled else str(outcome.status)
-            fields |= {"stdout": _tail(outcome.stdout), "stderr": _tail(outcome.stderr)}
+            output = outcome.output
+            fields |= {"stdout": _tail(output.stdout), "stderr": _tail(output.stderr)}
         return "\n".join([cause, *(f"  {name + ':':9}{text}" for name, text in fields.items())])
 
     def _read_cost(self, output: str) -> Result:
@@ -141,7 +181,7 @@ class Runner:
         return Result(math.nan, time, status="unscored")
 
     def _read_aclib(self, output: str) -> Result:
-        objects = re.findall(r"^[^{\n]*+(\{.*\})", output, re.MULTILINE)
+        objects = _JSON_LINE.findall(output)
         try:
             reply = json.loads(objects[-1])
             status = reply["status"]
@@ -159,11 +199,6 @@ class Runner:
         if time is None or not 0 <= time < math.inf:
             raise ValueError(f"printed the time {time}, which must be finite and not negative")
         return max(time, self.min_time)
-
-
-def configuration_id(candidate: int) -> int:
-    """irace counts configurations from 1, Optuna its trials from 0."""
-    return candidate + 1
 
 
 def _filled(pattern: str, fields: Mapping[str, list[str]]) -> list[str]:

@@ -1,0 +1,84 @@
+"""The library's log as a command shows it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import optuna
+
+from optuna_race._core.log import logger
+from optuna_race.scenario._files.options import Settings
+
+_ALL_SHOWN = 10
+_SHORTEST_SILENCE_SECONDS = 600
+# The library's advice names its functions and arguments.
+_ADVICE = {
+    r"Extending a finished study.*": "Extending a finished study.",
+    r"The best, with the value \S+, is": "The best is",
+    r'aggregate="geometric" or "rank"': "--aggregate geometric or rank",
+    r"optuna_race\.runs\(study\)": "`optuna-race export --csv FILE`",
+    r"enqueued trial\(s\)": "configuration(s) of configurationsFile",
+    r"run_ahead=True \(--run-ahead\)": "--run-ahead",
+}
+
+
+def for_the_command_line(text: str) -> str:
+    for pattern, replacement in _ADVICE.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+class _Lines(logging.Filter):
+    """With `thin`, the lines of a series come ever more rarely: 1 to 10, 15, 22, 33 and so on.
+
+    A long job also gets one whenever it has gone on by a tenth.
+    """
+
+    def __init__(self, thin: bool) -> None:
+        self._thin = thin
+        self._counts: Counter[str] = Counter()
+        self._next: Counter[str] = Counter()
+        self._start = self._shown = time.monotonic()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (series := getattr(record, "series", None)) is None:
+            record.msg, record.args = for_the_command_line(record.getMessage()), None
+            return True
+        self._counts[series] += 1
+        count, now = self._counts[series], time.monotonic()
+        is_due = now - self._shown > max(_SHORTEST_SILENCE_SECONDS, (now - self._start) / 10)
+        if self._thin and count < self._next[series] and not is_due:
+            return False
+        self._next[series], self._shown = count * 3 // 2 if count >= _ALL_SHOWN else 0, now
+        return True
+
+
+@contextlib.contextmanager
+def logging_for(settings: Settings) -> Iterator[None]:
+    level = logging.WARNING if settings["quiet"] else logging.INFO
+    lines = _Lines(thin=not sys.stderr.isatty() and not settings["debugLevel"])
+    logger.addFilter(lines)
+    try:
+        # Optuna's own lines speak of trials, and of studies that were only looked at.
+        with verbosity(logging.WARNING):
+            logger.setLevel(logging.DEBUG if settings["debugLevel"] >= 2 else level)
+            yield
+    finally:
+        logger.setLevel(logging.NOTSET)
+        logger.removeFilter(lines)
+
+
+@contextlib.contextmanager
+def verbosity(level: int) -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(level)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)

@@ -1,0 +1,91 @@
+"""The `optuna-race run` command."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import sys
+from concurrent.futures import Executor
+from pathlib import Path
+
+import optuna
+
+from optuna_race._analysis.results import runs
+from optuna_race._cli import printing
+from optuna_race._cli.log import logging_for
+from optuna_race._cli.setting_up import journal_of, require_test_instances, scenario_of, workers
+from optuna_race._core.log import logger
+from optuna_race._frontends.optimize import optimize
+from optuna_race.scenario import _testing
+from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._identity import StudyDiffers
+from optuna_race.scenario._results import Json, summary_of
+from optuna_race.scenario._runner.protocol import RunnerError
+from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._search import search_for
+from optuna_race.scenario._study import earlier_studies, open_study
+from optuna_race.scenario._text import ScenarioError, warn
+
+
+def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
+    scenario = scenario_of(arguments, only_test=arguments.only_test is not None)
+    with logging_for(scenario.settings), workers(scenario.settings, ranks) as pool:
+        if arguments.only_test is not None:
+            printing.show({"test": _only_test(scenario, arguments.only_test, pool)}, arguments.json)
+            return
+        journal = journal_of(scenario, arguments)
+        try:
+            study, scenario = _tune(scenario, arguments, journal, pool)
+        except StudyDiffers as error:
+            raise ScenarioError(
+                f"the study in {journal} cannot go on: {error.difference}. Undo the change, or "
+                "start a new study with --study NAME. To begin it from this one's results, add "
+                f"--warm-start {shlex.quote(str(journal))}."
+            ) from None
+        summary = summary_of(scenario, study, journal)
+        try:
+            summary["test"] = _testing.after_tuning(scenario, study, pool)
+        finally:
+            # A test phase that breaks must not hide what the tuning found.
+            printing.show(summary, arguments.json)
+
+
+def _tune(
+    scenario: Scenario, arguments: argparse.Namespace, journal: Path | None, pool: Executor | None
+) -> tuple[optuna.Study, Scenario]:
+    search = search_for(scenario, arguments.variant)
+    if journal is None:
+        warn("logFile is empty, so nothing is saved and an interrupted run cannot resume.")
+    study, scenario = open_study(scenario, search, journal, arguments.study)
+    earlier = [old for path in arguments.warm_start for old in earlier_studies(path, study)]
+    if n_runs := len(runs(study)):
+        logger.info(f"Resuming the study {study.study_name!r} from its {n_runs} runs in {journal}.")
+    elif journal is not None:
+        logger.info(f"Starting the study {study.study_name!r} in {journal}.")
+    try:
+        optimize(
+            study,
+            scenario.objective,
+            **search.budget,
+            baseline=scenario.baseline,
+            warm_start=earlier,
+            executor=pool,
+            run_ahead=arguments.run_ahead,
+            show_progress_bar=sys.stderr.isatty() and not scenario.settings["quiet"],
+        )
+    except RunnerError as error:
+        advice = "Once that is mended, the same command goes on." * (journal is not None)
+        raise RunnerError(f"the tuning cannot go on, since {error}\n{advice}".strip()) from None
+    except KeyboardInterrupt:
+        if journal is not None:
+            logger.warning(f"The finished runs are in {journal}. The same command resumes.")
+        raise
+    return study, scenario
+
+
+def _only_test(scenario: Scenario, path: Path, pool: Executor | None) -> Json:
+    require_test_instances(scenario)
+    configs = read_configurations(path, scenario.parameters)
+    if not configs:
+        raise ScenarioError(f"{path} lists no configuration to test.")
+    return _testing.of_configurations(scenario, configs, pool)

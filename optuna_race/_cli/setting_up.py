@@ -1,0 +1,137 @@
+"""From a command's flags to its scenario, its study and its workers."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from optuna_race._analysis.results import elites
+from optuna_race._core.naming import configuration_id
+from optuna_race._study.stored import candidate_of
+from optuna_race.scenario._files.configurations import read_configurations
+from optuna_race.scenario._files.options import OPTIONS, Settings
+from optuna_race.scenario._files.scenario import read_settings
+from optuna_race.scenario._identity import StudyDiffers
+from optuna_race.scenario._results import Json, summary_of
+from optuna_race.scenario._runner.process import ending_all
+from optuna_race.scenario._scenario import Scenario, load, scenario_file
+from optuna_race.scenario._study import find_study
+from optuna_race.scenario._testing import Effort
+from optuna_race.scenario._text import ScenarioError, warn
+
+
+def settings_of(arguments: argparse.Namespace) -> Settings:
+    if arguments.file and arguments.scenario:
+        raise ScenarioError("name the scenario once, with or without --scenario.")
+    named = arguments.file or arguments.scenario
+    if named and named.suffix == ".journal":
+        raise ScenarioError(f"name the scenario file here, and the journal as --journal {named}.")
+    path = scenario_file(named) if named else Path("scenario.txt")
+    given = {n: value for n in OPTIONS if (value := getattr(arguments, n, None)) is not None}
+    # As with irace, flags alone can make a scenario.
+    settings = read_settings(path) if named or path.exists() or not given else Settings(path)
+    if arguments.command in ("test", "ablation") and names_test_instances(arguments):
+        settings.set("testInstances", None, "", Path.cwd())
+        # Another folder means all of its files, not the scenario's list of other ones.
+        settings.set("testInstancesFile", None, "", Path.cwd())
+    for name, value in given.items():
+        flag = OPTIONS[name].flags.split()[-1]
+        settings.set(name, None if value == "NA" else value, flag, Path.cwd())
+    return settings
+
+
+def names_test_instances(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.testInstancesDir or arguments.testInstancesFile)
+
+
+def scenario_of(arguments: argparse.Namespace, only_test: bool = False) -> Scenario:
+    return dataclasses.replace(
+        load(settings_of(arguments), only_test=only_test),
+        chosen_aggregate=arguments.aggregate,
+        exclusive=not arguments.allow_overlap,
+    )
+
+
+def journal_of(scenario: Scenario, arguments: argparse.Namespace) -> Path | None:
+    return Path(arguments.journal).absolute() if arguments.journal else scenario.journal
+
+
+def require_test_instances(scenario: Scenario) -> None:
+    if not scenario.test_instances:
+        cause = "there is nothing to test on. Set testInstancesDir or testInstancesFile."
+        raise scenario.settings.error("", cause)
+
+
+def tuned(scenario: Scenario, arguments: argparse.Namespace) -> tuple[Scenario, optuna.Study, Json]:
+    """For the commands that follow `run`: the scenario, its study and that study's summary."""
+    journal = journal_of(scenario, arguments)
+    try:
+        study, scenario = find_study(scenario, journal, arguments.study)
+    except StudyDiffers as error:
+        raise ScenarioError(
+            f"the study in {journal} is not of this scenario: {error.difference}. Give the "
+            "scenario and the flags that it was tuned with."
+        ) from None
+    summary = summary_of(scenario, study, journal)
+    if any(trial.state != TrialState.COMPLETE for trial in elites(study)):
+        warn("the tuning is not finished, so the configurations in the lead stand for its elites.")
+    return scenario, study, summary
+
+
+def configuration(who: str, flag: str, scenario: Scenario, study: optuna.Study) -> dict[str, Any]:
+    """The `params` of the configuration that a flag names."""
+    if who == "winner":
+        return elites(study)[0].params
+    if who == "baseline":
+        if scenario.baseline is None:
+            raise ScenarioError(
+                "there is no baseline. Put your present setting in the first row of "
+                f"configurationsFile, or name a configuration with {flag}."
+            )
+        return scenario.baseline
+    if who.isdecimal():
+        for trial in study.get_trials(deepcopy=False):
+            if trial.params and configuration_id(candidate_of(trial)) == int(who):
+                return dict(trial.params)
+        raise ScenarioError(f"{flag}: the study has no configuration {who}.")
+    if not Path(who).is_file():
+        raise ScenarioError(f"{flag} takes 'baseline', 'winner', an ID or a file, not {who!r}.")
+    if not (configs := read_configurations(Path(who), scenario.parameters)):
+        raise ScenarioError(f"{flag}: {who} lists no configuration.")
+    return scenario.parameters._tuned(configs[0])
+
+
+def effort_of(scenario: Scenario, arguments: argparse.Namespace, pool: Executor | None) -> Effort:
+    if arguments.repeats > 1 and scenario.settings["deterministic"]:
+        warn("--repeats is ignored, since the scenario is deterministic.")
+        return Effort(pool, 1, arguments.fresh)
+    return Effort(pool, arguments.repeats, arguments.fresh)
+
+
+@contextlib.contextmanager
+def workers(settings: Settings, ranks: Executor | None) -> Iterator[Executor | None]:
+    if ranks is not None and settings["parallel"] > 1 and not settings["mpi"]:
+        warn(f"{settings.place('parallel')}: parallel is ignored, since the ranks make the runs.")
+    if ranks is None and settings["mpi"]:
+        warn(
+            f"{settings.place('mpi')}: mpi is set, but there are no other ranks, so all runs are "
+            "made on this machine. Start with: mpirun -n N optuna-race run ..."
+        )
+    if ranks is not None or settings["parallel"] <= 1:
+        yield ranks
+        return
+    # A run is a process of its own, so a thread is enough to wait for it.
+    threads = ThreadPoolExecutor(settings["parallel"])
+    try:
+        yield threads
+    finally:
+        with ending_all():
+            threads.shutdown(cancel_futures=True)
