@@ -93,6 +93,7 @@ class Driver:
         pair = job.context.candidate, job.slot
         request, n_retries = self._running.pop(pair)
         self.load.add(outcome.elapsed)
+        self.load.resize(self._workers.size)
         raised = outcome.raised and outcome.status == "failed" and not outcome.fatal
         if raised and n_retries < self._n_retries:
             self._running[pair] = request, n_retries + 1

@@ -81,6 +81,13 @@ class Load:
         self.n_runs += 1
         self._seconds += seconds
 
+    def resize(self, n_workers: int) -> None:
+        """Workers that join count from now on, so the start moves to keep the time on offer."""
+        if n_workers != self._n_workers:
+            now = time.monotonic()
+            self._start = now - (now - self._start) * self._n_workers / n_workers
+            self._n_workers = n_workers
+
     def described(self, run_ahead: bool) -> str:
         if self._n_workers == 1 or not self.n_runs:
             return ""

@@ -1,11 +1,14 @@
+import contextlib
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from optuna_race import optimize, runs
+from optuna_race._frontends import messages
 from tests.racing.targets import content, new_study
 from tests.racing.test_workers import light, raced
 
@@ -44,8 +47,10 @@ def test_a_cluster_may_gain_and_lose_workers(tmp_path):
         if (tmp_path / "grown").exists() and not (tmp_path / "died").exists():
             time.sleep(0.1)
             if len(list(tmp_path.glob("*.busy"))) > 1:
-                (tmp_path / "died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                # Only one, since Dask gives up on workers that are slow to restart.
+                with contextlib.suppress(FileExistsError):
+                    (tmp_path / "died").touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
         mine.unlink()
         return config["x"] + rows[0]
 
@@ -62,3 +67,14 @@ def test_a_cluster_may_gain_and_lose_workers(tmp_path):
     assert (tmp_path / "died").exists()
     alone = raced(light(lambda config, rows, seed: config["x"] + rows[0], instances), max_runs=120)
     assert content(study) == content(alone)
+
+
+def test_workers_that_join_count_as_idle_only_from_then_on(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(messages, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    load = messages.Load(2)
+    now[0] = 10.0
+    load.resize(8)
+    now[0] = 20.0
+    load.add(75.0)  # Of 2 * 10 + 8 * 10 seconds.
+    assert load.described(run_ahead=False) == " The 8 workers were busy 75% of the time."
