@@ -3,10 +3,12 @@ from . import scenario as scenario
 from . import sklearn as sklearn
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
+from ._analysis.copies import copy_estimates as copy_estimates
 from ._analysis.estimates import Estimate as Estimate
 from ._analysis.estimates import estimates as estimates
 from ._analysis.export import export_csv as export_csv
 from ._analysis.export import runs_dataframe as runs_dataframe
+from ._analysis.importances import importances as importances
 from ._analysis.results import RaceSummary as RaceSummary
 from ._analysis.results import elites as elites
 from ._analysis.results import races as races

@@ -1,15 +1,15 @@
 """Each candidate's value over all training instances, with an interval."""
 
 import warnings
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
+from optuna_race._analysis.held_out import one_or_all
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.simulation import draw_values
 from optuna_race._analysis.surface import Surface
@@ -20,6 +20,7 @@ from optuna_race._study import stored
 
 TAILS = 0.025, 0.975
 _DRAWS, _FEWER_DRAWS, _MANY_RUNS = 300, 80, 20_000
+_MAX_WANTED = 60
 
 
 class Estimate(NamedTuple):
@@ -65,19 +66,42 @@ def warn_if_custom(record: StudyRecord) -> None:
 
 def one_thread() -> AbstractContextManager[Any]:
     """A race may be using the cores, and sums must not depend on the number of threads."""
-    limit: AbstractContextManager[Any] = threadpool_limits(limits=1, user_api="blas")
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limit
 
 
-class Estimator:
-    """The ``wanted`` candidates are modelled closely, however large the study."""
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
 
-    def __init__(self, record: StudyRecord, wanted: Sequence[int] = ()) -> None:
+
+class Intervals(NamedTuple):
+    """Candidates x objectives, minimised."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+class Gain(NamedTuple):
+    """By how much one candidate is better than another, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Estimator:
+    def __init__(self, record: StudyRecord) -> None:
         self.record = record
         self.row_of = {candidate: row for row, candidate in enumerate(record.costs.candidates)}
         elites = [stored.candidate_of(trial) for trial in record.elites]
         self.elites = [candidate for candidate in elites if candidate in self.row_of]
-        self._wanted = [c for c in (*self.elites, *wanted) if c in self.row_of]
+        self.baseline = record.baseline if record.baseline in self.row_of else None
+        # These are modelled closely, however large the study.
+        leaders = list(dict.fromkeys(c for _, own in record.standings for c in own[:1]))
+        wanted = [*self.elites[:_MAX_WANTED], *leaders[:: len(leaders) // _MAX_WANTED + 1]]
+        self._wanted = sorted(self.row_of.keys() & {record.baseline, *wanted})
 
     @cached_property
     def surfaces(self) -> list[Surface]:
@@ -104,10 +128,8 @@ class Estimator:
         return draws
 
     @cached_property
-    def estimates(self) -> list[Estimate]:
+    def intervals(self) -> Intervals:
         record, costs = self.record, self.record.costs
-        if not costs.candidates:
-            return []
         low, high = np.quantile(self.draws, TAILS, axis=2)
         values = self.draws.mean(axis=2).clip(low, high)
         n_runs = np.bincount(costs.who)
@@ -122,22 +144,62 @@ class Estimator:
             doubtful = (values[:, 0] <= values[winner, 0]) & ~proven & (low < high)[:, 0]
             doubtful[winner] = False
             values[doubtful] = np.nextafter(values[winner], np.inf)
-            high = np.maximum(high, values)
-        # Elites win ties.
-        rows = list(dict.fromkeys([*(self.row_of[c] for c in self.elites), *self.row_of.values()]))
-        signs = np.array(record.table.signs)
-        low, high = np.sort([low * signs, high * signs], axis=0)
+        return Intervals(values, low, np.maximum(high, values))
+
+    @cached_property
+    def estimates(self) -> list[Estimate]:
+        if not self.row_of:
+            return []
+        record, signs = self.record, np.array(self.record.table.signs)
+        values, *ends = (signs * own for own in self.intervals)
+        low, high = np.sort(ends, axis=0)
+        rows = self._elites_first
+        order = (rows[index] for index in best_first(self.intervals.value[rows]))
         return [
             Estimate(
-                record.trial_of[costs.candidates[row]],
-                _plain(values[row] * signs),
-                _plain(low[row]),
-                _plain(high[row]),
-                len(record.table.runs[costs.candidates[row]]),
-                costs.candidates[row],
+                record.trial_of[candidate := record.costs.candidates[row]],
+                one_or_all(values[row]),
+                one_or_all(low[row]),
+                one_or_all(high[row]),
+                len(record.table.runs[candidate]),
+                candidate,
             )
-            for row in (rows[index] for index in best_first(values[rows]))
+            for row in order
         ]
+
+    def of(self, candidate: int, objective: int) -> tuple[float, float, float]:
+        """The value and the ends of its interval, in the study's direction."""
+        row, sign = self.row_of[candidate], self.record.table.signs[objective]
+        value, *ends = (sign * float(own[row, objective]) for own in self.intervals)
+        return value, min(ends), max(ends)
+
+    def gain(self, candidate: int, rival: int, objective: int) -> Gain:
+        """It is narrower than their own intervals, which share the doubt about the instances."""
+        own, other, values = self.row_of[candidate], self.row_of[rival], self.intervals.value
+        low, high = np.quantile(self.draws[other, objective] - self.draws[own, objective], TAILS)
+        value = float(values[other, objective] - values[own, objective])
+        return Gain(value, min(value, float(low)), max(value, float(high)))
+
+    def best_rows(self, objective: int) -> list[int]:
+        """By this objective; with no other, the winner comes first whatever its value."""
+        rows, values = self._elites_first, self.intervals.value
+        kept = bool(self.elites and values.shape[1] == 1)
+        return rows[:kept] + sorted(rows[kept:], key=lambda row: values[row, objective])
+
+    def leaders(self, objective: int) -> list[tuple[int, int]]:
+        """The runs spent at each change of leader, and the new leader."""
+        changes: list[tuple[int, int]] = []
+        for spent, elites in self.record.standings:
+            known = [candidate for candidate in elites if candidate in self.row_of]
+            if known and self.record.table.n_objectives > 1:
+                known.sort(key=lambda c: self.intervals.value[self.row_of[c], objective])
+            if known and (not changes or changes[-1][1] != known[0]):
+                changes.append((spent, known[0]))
+        return changes
+
+    @property
+    def _elites_first(self) -> list[int]:
+        return list(dict.fromkeys([*(self.row_of[c] for c in self.elites), *self.row_of.values()]))
 
     def _set_exact(self, draws: Floats) -> None:
         costs, signs = self.record.costs, self.record.table.signs
@@ -151,7 +213,3 @@ class Estimator:
             # A rank also depends on the runs that the others did not make.
             if aggregate.name != "rank" or whole.all():
                 draws[whole, objective] = exact[:, objective, None]
-
-
-def _plain(values: Floats) -> float | tuple[float, ...]:
-    return float(values[0]) if len(values) == 1 else tuple(values.tolist())

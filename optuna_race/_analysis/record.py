@@ -1,7 +1,9 @@
 """One reading of a study of either loop, for everything that explains its result."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,10 @@ from optuna_race._analysis.results import elites_of
 from optuna_race._core.runs import RunTable
 from optuna_race._core.state import RaceState
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.stream import VALUE_SLOT
+from optuna_race._core.stream import VALUE_SLOT, Stream
 from optuna_race._core.values import failure_price
 from optuna_race._study.reader import StudyReader
+from optuna_race._study.stored import candidate_of
 
 Indices = NDArray[np.intp]
 
@@ -46,6 +49,35 @@ class StudyRecord:
         self.options = reader.setup.get("options", {})
         only_values = set(self.table.by_slot) == {VALUE_SLOT}
         self.deterministic: bool = self.options.get("deterministic", only_values)
+        self.baseline = None if reader.baseline is None else self.source.raced.get(reader.baseline)
+        """The candidate, if it has been raced."""
+
+    @cached_property
+    def standings(self) -> list[tuple[int, list[int]]]:
+        """Over time: the runs spent, and the candidates in the lead, best first."""
+        if isinstance(self.source, RaceState):
+            made = Counter(run.race for run in self.table)
+            spent = accumulate(made[race.number] for race in self.source.races)
+            past = [(n, list(r.elites)) for n, r in zip(spent, self.source.races, strict=True)]
+            past = past if self.source.open_races else past[:-1]
+        else:
+            past = self._records(self.source)
+        return [*past, (self.table.n_runs, [candidate_of(trial) for trial in self.elites])]
+
+    def _records(self, stream: Stream) -> list[tuple[int, list[int]]]:
+        """Whenever a trial has the best value so far on an objective, the holders of each."""
+        made = Counter(run.trial for run in self.table)
+        spent = list(accumulate(made[n] for n in range(max(self.trial_of.values(), default=0) + 1)))
+        done, found = stream.completed, []
+        holders: list[int] = []
+        for candidate in sorted(done, key=lambda c: done[c].trial):
+            new = [
+                candidate if done[candidate].values[o] < done[holder].values[o] else holder
+                for o, holder in enumerate(holders or [candidate] * self.table.n_objectives)
+            ]
+            if new != holders:
+                found.append((spent[done[candidate].trial], holders := new))
+        return found
 
     @cached_property
     def trial_of(self) -> dict[int, int]:

@@ -64,17 +64,7 @@ def best_trials(study: Study) -> list[FrozenTrial]:
 def races(study: Study) -> list[RaceSummary]:
     """Every race of the study, with who took part and who survived."""
     reader = StudyReader(study)
-    return _lock_step_races(reader.race_state()) if reader.lock_step else _streaming_races(reader)
-
-
-def read_all(study: Study) -> tuple[list[FrozenTrial], list[RaceSummary], list[Run]]:
-    """The elites, races and runs, from one reading where that saves time. Leave them unchanged."""
-    reader = StudyReader(study)
-    if not reader.lock_step:
-        # Another process may be racing on, so each is read before those that it refers to.
-        return _streaming_elites(reader, reader.stream()), races(study), runs(study)
-    state = reader.race_state()
-    return _lock_step_elites(reader, state), _lock_step_races(state), list(state.table)
+    return lock_step_races(reader.race_state()) if reader.lock_step else _streaming_races(reader)
 
 
 def _runs(trials: list[TrialRecord]) -> list[Run]:
@@ -83,7 +73,7 @@ def _runs(trials: list[TrialRecord]) -> list[Run]:
     return sorted(found.values(), key=lambda run: (run.trial, run.slot))
 
 
-def _lock_step_races(state: RaceState) -> list[RaceSummary]:
+def lock_step_races(state: RaceState) -> list[RaceSummary]:
     found = [
         RaceSummary(r.number, r.plan.kind, list(r.members), list(r.slots), list(r.elites))
         for r in state.races

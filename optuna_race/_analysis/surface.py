@@ -5,6 +5,7 @@ so that it serves every variant and its answers lead back to the user's units.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
@@ -60,6 +61,7 @@ class Surface:
             costs.who, (scores - scores.mean()) / self.spread, runs
         )
         found = learn(self.layout, observed, prior(len(axes)), _LEARNING_STEPS)
+        self._hyperparameters = found
         self.process = Process(self.layout, observed, found)
         self.noise = self.spread * float(np.exp(found[-1] / 2))
         self._observed, self._roughness = observed, float(np.exp(found[-2]))
@@ -81,6 +83,16 @@ class Surface:
         own += np.linalg.cholesky(covariance) @ rng.standard_normal(smooth.shape)
         effects[self._modelled] = smooth + own
         return self.spread * effects
+
+    def support(self, column: int) -> float:
+        """How much likelier the runs are with this parameter than without, as a logarithm."""
+        without = self._hyperparameters.copy()
+        without[column] = -np.inf
+        return Process(self.layout, self._observed, without).surprise()[0] - self._surprise
+
+    @cached_property
+    def _surprise(self) -> float:
+        return self.process.surprise()[0]
 
     def compress(self, values: Floats) -> Floats:
         return np.asarray(np.arcsinh(values / self._unit))

@@ -4,7 +4,9 @@ Optuna's own plots leave out pruned trials, which are nearly all of a race. A st
 to show yet gives a figure that says so.
 """
 
+from optuna_race.visualization._comparison import plot_comparison
 from optuna_race.visualization._dashboard import DashboardFeed
+from optuna_race.visualization._effects import plot_effects, plot_importances
 from optuna_race.visualization._held_out import plot_ablation, plot_validation
 from optuna_race.visualization._instances import plot_instances
 from optuna_race.visualization._parameters import plot_elite_density, plot_elite_radar
@@ -16,8 +18,11 @@ from optuna_race.visualization._report import write_report
 __all__ = [
     "DashboardFeed",
     "plot_ablation",
+    "plot_comparison",
+    "plot_effects",
     "plot_elite_density",
     "plot_elite_radar",
+    "plot_importances",
     "plot_instances",
     "plot_progress",
     "plot_race",

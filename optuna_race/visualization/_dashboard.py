@@ -1,5 +1,6 @@
 """Keeping a study's figures in optuna-dashboard up to date."""
 
+import contextlib
 import json
 import threading
 import time
@@ -11,26 +12,48 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.log import logger
+from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
+from optuna_race.visualization._comparison import draw_comparison
+from optuna_race.visualization._effects import draw_effects, draw_importances
+from optuna_race.visualization._front import draw_front
 from optuna_race.visualization._held_out import draw_ablation, draw_validation
+from optuna_race.visualization._note import note_of, write_note
 from optuna_race.visualization._progress import draw_progress
-from optuna_race.visualization._race import Room, draw_race
+from optuna_race.visualization._race import Room, draw_telling_races
 from optuna_race.visualization._ranks import draw_ranks
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank
 from optuna_race.visualization._view import View
 
+
+def _draw_ranks(view: View) -> Sheet:
+    if view.has_short_races:
+        raise NothingToShow("Ranks on a few slots say little.")
+    return draw_ranks(view)
+
+
+def _draw_front(view: View) -> Sheet:
+    if len(view.signs) != 2 or view.objectives != [0]:
+        raise NothingToShow("A card has room for two objectives, and shows them once.")
+    return draw_front(view)
+
+
 # Where the dashboard looks for a figure's first piece. Its own `save_plotly_graph_object` takes a
 # second to import, and writes 2 kB at a time, so that a reader or a kill may meet half a figure.
-_KEY = "dashboard:plot_data:optuna-race-{}:0"
+_KEY = stored.FIGURE + "{}:0"
 _FIGURES: dict[str, Callable[[View], Sheet]] = {
     "progress": draw_progress,
-    "races": partial(draw_race, room=Room(rows=40, columns=90, races=16, hover=False)),
-    "ranks": draw_ranks,
+    "importances": draw_importances,
+    "effects": partial(draw_effects, most=2),
+    "comparison": partial(draw_comparison, fewest=3),
+    "front": _draw_front,
+    "races": partial(draw_telling_races, room=Room(rows=40, columns=90, races=16, hover=False)),
+    "ranks": _draw_ranks,
     "validation": draw_validation,
     "ablation": draw_ablation,
 }
-# MySQL holds 65,535 bytes in an attribute, in which every quote is escaped.
-_MAX_FIGURE_BYTES = 50_000
+# MySQL's limit. An attribute is stored as JSON, in which a figure's quotes are escaped.
+_MAX_BYTES = 65_535
 
 # The page asks every 10 seconds.
 _MIN_PAUSE = 5.0
@@ -42,7 +65,7 @@ _BYTES_PER_SECOND = 20
 
 
 class DashboardFeed:
-    """Shows a study's figures in optuna-dashboard while ``study.optimize`` runs.
+    """Keeps a study's figures and note in optuna-dashboard while ``study.optimize`` runs.
 
     :func:`optuna_race.optimize` does this by itself. Updates are skipped as needed to keep their
     time and their bytes small; leaving the ``with`` block shows the final state. An error in here
@@ -75,6 +98,10 @@ class DashboardFeed:
                 self._lock.release()
 
     def __enter__(self) -> Self:
+        with self._logging_errors():
+            # The first run may take long.
+            if Store(self._study).trial(0) is None:
+                self._write(View(self._study))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -83,18 +110,24 @@ class DashboardFeed:
 
     def _update(self, *, final: bool) -> None:
         start = time.monotonic()
-        try:
+        with self._logging_errors():
             view = View(self._study)
-            if final or self._written < self._allowance(len(view.runs), start):
+            if final or self._written < self._allowance(view, start):
                 self._write(view)
+        end = time.monotonic()
+        self._due = end + max(_MIN_PAUSE, _PAUSE_PER_SECOND_OF_WORK * (end - start))
+
+    @contextlib.contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if not self._warned:
                 logger.warning(f"The dashboard's figures were not updated: {error!r}")
             self._warned = True
-        end = time.monotonic()
-        self._due = end + max(_MIN_PAUSE, _PAUSE_PER_SECOND_OF_WORK * (end - start))
 
-    def _allowance(self, n_runs: int, now: float) -> float:
+    def _allowance(self, view: View, now: float) -> float:
+        n_runs = len(view.runs)
         if self._first_n_runs is None:
             self._first_n_runs = n_runs
         earned = _BYTES_PER_RUN * (n_runs - self._first_n_runs)
@@ -102,6 +135,8 @@ class DashboardFeed:
 
     def _write(self, view: View) -> None:
         store = Store(self._study)
+        if view.is_race:
+            self._written += write_note(store, note_of(view))
         for name, text in _figures(view):
             if text != view.attrs.get(_KEY.format(name)):
                 store.set_study_attr(_KEY.format(name), text)
@@ -113,13 +148,17 @@ def _figures(view: View) -> Iterator[tuple[str, str]]:
     for objective in range(len(view.signs)):
         view.objectives = [objective]
         for name, draw in _FIGURES.items():
+            key = f"{name}-{objective}" if objective else name
             try:
                 text = _text(draw(view))
-            except NothingToShow:
-                continue
-            if len(text) > _MAX_FIGURE_BYTES:
+            except NothingToShow as reason:
+                # A card cannot be removed, and must not go on showing what no longer holds.
+                if _KEY.format(key) not in view.attrs:
+                    continue
+                text = _text(blank(str(reason)))
+            if len(json.dumps(text)) > _MAX_BYTES:
                 text = _text(blank(f"The figure of the {name} is too large to keep in the study."))
-            yield f"{name}-{objective}" if objective else name, text
+            yield key, text
 
 
 def _text(sheet: Sheet) -> str:

@@ -1,5 +1,6 @@
 """The figures of what ``validate`` and ``ablation`` stored in the study."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -7,6 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optuna import Study
 
+from optuna_race._analysis.ablation import Ablation, Step
+from optuna_race._analysis.held_out import one_or_all
+from optuna_race._analysis.validate import Entry
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import shown
 from optuna_race._study import stored
@@ -30,6 +34,9 @@ from optuna_race.visualization._view import View, plot
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+STALE = "Out of date: the study has gone on since."
+_RIM = {"color": BLUE, "width": 2}
+
 
 def plot_validation(study: Study) -> "Figure":
     """The elites' gains over the baseline, with intervals, from the last :func:`validate`.
@@ -40,7 +47,7 @@ def plot_validation(study: Study) -> "Figure":
 
 
 def plot_ablation(study: Study) -> "Figure":
-    """The path from the baseline to the winner, from the last :func:`ablation`."""
+    """The path that the last :func:`ablation` found, with the intervals of its gains."""
     return plot(draw_ablation, View(study))
 
 
@@ -58,13 +65,13 @@ def draw_validation(view: View) -> Sheet:
     note += f"on {counted(summary['n_instances'], 'instance')}."
     if compared:
         note += f" The intervals hold together with {100 * summary['confidence']:g}% confidence."
-    sheet = _sheet("Validation", note, view, len(entries))
-    rows = named_ticks([f"trial {entry['trial']}" for entry in entries], downwards=True)
+    sheet = _sheet("Validation", note, view, len(entries), validation_is_stale(view))
+    rows = named_ticks([view.name(entry["trial"]) for entry in entries], downwards=True)
     for index, objective in enumerate(view.objectives):
         name = label(view.cost_names[objective])
         if compared:
             baseline = shown(float(summary["entries"][-1]["value"][objective]))
-            axis = titled(f"gain in {name} over the baseline's {baseline} (right is better)")
+            axis = titled(f"gain in {name} over the baseline's {baseline}")
             panel = sheet.panel(index, axis | {"rangemode": "tozero"}, rows)
             _draw_gains(panel, *(column(entries, k, objective) for k in ("gain", "low", "high")))
         else:
@@ -99,30 +106,79 @@ def draw_ablation(view: View) -> Sheet:
     if summary is None:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
     steps = summary["steps"]
-    note = f"From the baseline to trial {summary['trial']}, each step making the best one change."
-    sheet = _sheet("Ablation", note, view, len(steps))
+    end = "the target" if summary["trial"] is None else view.name(summary["trial"])
+    note = f"From the baseline to {end}, each step making the one change that gains most."
+    has_intervals = steps[-1].get("low") is not None
+    if has_intervals:
+        note += " Bars are 95% intervals of the gain over the baseline, from "
+        note += f"{counted(summary['n_instances'], 'instance')}. {ablation_of(summary).caution}"
+    sheet = _sheet("Ablation", note.strip(), view, 1.3 * len(steps), ablation_is_stale(view))
     rows = named_ticks(["baseline", *(_change(*pair) for pair in pairwise(steps))], downwards=True)
     for index, objective in enumerate(view.objectives):
         name = label(view.cost_names[objective])
         panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
+        values = column(steps, "value", objective)
+        bars: Json = {}
+        if has_intervals:
+            margins = column(steps[1:], "high", objective) - column(steps[1:], "gain", objective)
+            bars = {"error_x": {"array": numbers([math.nan, *margins]), "color": BLUE}}
+        clear = [step.get("clear", True) or step["parameter"] is None for step in steps]
+        if math.isfinite(start := float(values[0])):
+            panel.upright(start, start, line={"color": GREY, "width": 1, "dash": "dash"})
         panel.line(
             mode="lines+markers",
-            x=numbers(column(steps, "value", objective)),
+            x=numbers(values),
             y=list(range(len(steps))),
-            line={"color": BLUE},
-            marker={"size": 10},
+            line={"color": BLUE, "width": 1},
+            marker={"size": 10, "color": [BLUE if c else "white" for c in clear], "line": _RIM},
             hoverinfo="x",
+            **bars,
         )
+        if not all(clear):
+            hollow = {"size": 10, "color": "white", "line": _RIM}
+            panel.points("this step could be chance", x=[None], y=[None], marker=hollow)
     return sheet
+
+
+def ablation_of(summary: Json) -> Ablation:
+    return Ablation([Step(s["parameter"], s["params"], **_numbers_of(s)) for s in summary["steps"]])
+
+
+def entries_of(summary: Json) -> list[Entry]:
+    """Of a validation. The baseline's, if there is one, is last."""
+    records = summary["entries"]
+    entries = [
+        Entry(r["trial"], {}, n_failed=r["n_failed"], runs=[], **_numbers_of(r)) for r in records
+    ]
+    return [e._replace(fails_more=e.n_failed > entries[-1].n_failed) for e in entries]
+
+
+def validation_is_stale(view: View) -> bool:
+    summary = view.attrs[stored.VALIDATION]
+    return view.is_stale(summary, [entry["trial"] for entry in summary["entries"]])
+
+
+def ablation_is_stale(view: View) -> bool:
+    """One to a target of the user's choice stays true."""
+    summary = view.attrs[stored.ABLATION]
+    return summary.get("to_winner", True) and view.is_stale(summary, [summary["trial"]])
+
+
+def _numbers_of(record: Json) -> Json:
+    names = ("value", "gain", "low", "high")
+    return {name: one_or_all(record[name]) for name in names if record.get(name) is not None}
 
 
 def _change(before: Json, after: Json) -> str:
     name = after["parameter"]
     if name not in after["params"]:
-        return label(name, 60)
-    old, new = (label(step["params"][name], 20) for step in (before, after))
-    return f"{label(name, 30)}: {old} → {new}"
+        return label(name, 24)
+    old, new = (label(step["params"][name], 10) for step in (before, after))
+    return f"{label(name, 24)}:<br>{old} → {new}"
 
 
-def _sheet(title: str, note: str, view: View, n_rows: int) -> Sheet:
-    return Sheet(title, note, n_panels=len(view.objectives), panel_height=max(100, 30 * n_rows))
+def _sheet(title: str, note: str, view: View, n_rows: float, stale: bool) -> Sheet:
+    if stale:
+        title, note = f"{title} (stale)", f"{STALE} {note}"
+    height = max(100, int(30 * n_rows))
+    return Sheet(title, note, n_panels=len(view.objectives), panel_height=height)

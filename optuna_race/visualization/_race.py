@@ -79,7 +79,7 @@ def draw_race(view: View, number: int | None = None, room: Room | None = None) -
         panel = sheet.panel(index, x_axis, y_axis, view.heading(objective))
         for board in boards:
             _draw_cells(panel, board, objective, room, spaced=len(races) == 1)
-        _draw_marks(panel, boards, room, size=9 if len(races) == 1 else 5)
+        _draw_marks(view, panel, boards, room, size=9 if len(races) == 1 else 5)
         if len(races) == 1 and len(boards[0].lanes) <= _MAX_LABELS:
             _write_outcomes(panel, boards[0], room)
     sheet.legend_on_top()
@@ -98,6 +98,16 @@ def draw_race(view: View, number: int | None = None, room: Room | None = None) -
         },
     }
     return sheet
+
+
+def draw_telling_races(view: View, room: Room | None = None) -> Sheet:
+    """All races, or where they are many and short, the last closing one."""
+    if not view.has_short_races:
+        return draw_race(view, None, room)
+    long = [race for race in view.races if race.number in view.closing_races]
+    if not long:
+        raise NothingToShow("The closing race has not begun yet.")
+    return draw_race(view, long[-1].number, room)
 
 
 def _boards(view: View, races: list[RaceSummary], room: Room) -> list[Board]:
@@ -134,6 +144,7 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
     n_elites = sum(lane.elite for lane in lanes)
     end = f"left {counted(n_elites, 'elite')}" if n_elites else "so far"
     note = f"{counted(len(lanes), 'candidate')} on {counted(len(race.slots), 'slot')} {end}."
+    note += " A darker cell is a better run."
     x_axis = titled("slots, in the order run", range=[-0.5, len(slots) + 0.5], showgrid=False)
     y_axis = _rows_axis(min(len(lanes), room.rows))
     height = 400
@@ -206,7 +217,7 @@ def _details(lane: Lane, slot: int, objective: int) -> list[float | None]:
     return [lane.trial, slot, *numbers([run.costs[objective]], 4)] if run else []
 
 
-def _draw_marks(panel: Panel, boards: list[Board], room: Room, size: int) -> None:
+def _draw_marks(view: View, panel: Panel, boards: list[Board], room: Room, size: int) -> None:
     rows = [(b, y, lane) for b in boards for y, lane in enumerate(b.lanes[: room.rows])]
     failed = [
         (board.left + x, y, label(f"{run.status}: {run.error}" if run.error else run.status, 80))
@@ -214,12 +225,19 @@ def _draw_marks(panel: Panel, boards: list[Board], room: Room, size: int) -> Non
         for x, slot in enumerate(board.slots)
         if (run := lane.runs.get(slot)) and run.status != "ok"
     ]
+    capped = [mark for mark in failed if mark[2] == "capped"]
+    failed = [mark for mark in failed if mark[2] != "capped"]
     elites = [
-        (b.left + len(b.slots), y, f"trial {lane.trial}") for b, y, lane in rows if lane.elite
+        (b.left + len(b.slots), y, view.name(lane.trial)) for b, y, lane in rows if lane.elite
     ]
     cross = {"symbol": "x-thin", "size": size - 1, "line": {"color": RED, "width": size / 5}}
     star = {"symbol": "star", "size": size + 1, "color": INK}
-    for name, marks, marker in (("elite", elites, star), ("run did not succeed", failed, cross)):
+    ring = {"symbol": "circle-open", "size": size - 1, "color": RED}
+    for name, marks, marker in (
+        ("elite", elites, star),
+        ("run did not succeed", failed, cross),
+        ("capped", capped, ring),
+    ):
         if marks:
             x, y, text = map(list, zip(*marks, strict=True))
             hover = {"text": text, "hoverinfo": "text"} if room.hover else {"hoverinfo": "skip"}

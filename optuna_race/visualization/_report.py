@@ -1,232 +1,212 @@
 """One self-contained HTML page about a study."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._analysis.held_out import one_or_all
-from optuna_race._analysis.validate import Entry
-from optuna_race._core.runs import Run
 from optuna_race._core.text import shown
 from optuna_race._study import stored
-from optuna_race.visualization._held_out import draw_ablation, draw_validation
-from optuna_race.visualization._instances import draw_instances
-from optuna_race.visualization._parameters import draw_density
+from optuna_race.visualization import _facts
+from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
+from optuna_race.visualization._comparison import draw_comparison
+from optuna_race.visualization._effects import (
+    EFFECTS_NOTE,
+    draw_effect,
+    draw_importances,
+    effect_of,
+    shared_axis,
+    varied,
+)
+from optuna_race.visualization._front import draw_front, front_of, is_bilevel, solutions
+from optuna_race.visualization._held_out import (
+    STALE,
+    draw_ablation,
+    draw_validation,
+    entries_of,
+    validation_is_stale,
+)
+from optuna_race.visualization._page import definitions, figure, page, panels, paragraph, table
 from optuna_race.visualization._progress import draw_progress
-from optuna_race.visualization._race import draw_race
+from optuna_race.visualization._race import draw_telling_races
 from optuna_race.visualization._ranks import contest_of, draw_ranks
-from optuna_race.visualization._sheet import NothingToShow, Sheet, counted
+from optuna_race.visualization._sheet import NothingToShow, Sheet, counted, label, titled
 from optuna_race.visualization._view import View
 
 _MAX_ELITES = 10
-_MAX_FAILURES = 20
-_MAX_METRICS = 6
-
-# The page needs no network, so it is allowed none.
-_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; "
-    "img-src data: blob:"
-)
-_STYLE = """
-body { font: 15px/1.5 Helvetica, Arial, sans-serif; color: #222; background: white;
-       max-width: 960px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word; }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd; }
-.table { overflow-x: auto; margin: 1em 0; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: 0.25em 1.4em 0.25em 0; text-align: left; vertical-align: top;
-         border-bottom: 1px solid #eee; white-space: pre-wrap; }
-"""
+_MAX_SOLUTIONS = 100
+_MAX_EFFECTS = 12
+_FEWEST_INSTANCES = 3
 
 
 def write_report(study: Study, path: str | os.PathLike[str]) -> None:
-    """Write an HTML page with the winner, how sure it is, the budget, failures and the figures.
+    """Write an HTML page that says what the study found, and how sure that is.
 
-    The page needs no network, and is about 5 MB. The study may be unfinished. Whatever
-    :func:`~optuna_race.validate` and :func:`~optuna_race.ablation` last found is included.
+    It opens with whether the winner beats the baseline, whether the search was still improving,
+    which parameters matter and which values are good. A study that is no race, such as a bilevel
+    one, gets its front and its solutions. The page needs no network, and is about 5 MB. The study
+    may be unfinished. Whatever :func:`~optuna_race.validate` and :func:`~optuna_race.ablation` last
+    found is included.
     """
-    from plotly.offline import get_plotlyjs
-
-    view, name = View(study), escape(study.study_name)
-    sections = {
-        "Winner" if len(view.signs) == 1 else "Best trade-offs": _winner(view),
-        "How sure": _certainty(view),
-        "Budget": _budget(view),
-        "Failures": _failures(view),
-        "Elites": _elite_figures(view),
+    view = View(study)
+    sections = _race_sections(view) if view.is_race or not view.trials else _value_sections(view)
+    sections |= {
+        "Failures": _facts.failures(view),
+        "Search space": _facts.space(view),
+        "Setup": _facts.setup(view),
     }
-    body = "\n".join(f"<h2>{h}</h2>\n{''.join(parts)}" for h, parts in sections.items() if parts)
-    page = (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-        f"<title>{name}</title>\n<style>{_STYLE}</style>\n<script>{get_plotlyjs()}</script>\n"
-        f"</head>\n<body>\n<h1>{name}</h1>\n{body}\n</body>\n</html>\n"
-    )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    Path(path).write_text(
+        page(study.study_name, sections), encoding="utf-8", errors="backslashreplace"
+    )
+
+
+def _race_sections(view: View) -> dict[str, list[str]]:
+    races = {"Why candidates left": [*_facts.departures(view), figure(draw_telling_races, view)]}
+    if not has_leader(view):
+        return {"": [paragraph("There is no winner yet.")], **races}
+    unfinished = "" if view.finished else f" The study is unfinished: {spending(view)}."
+    return {
+        "": [
+            paragraph(headline(view) + unfinished),
+            definitions(answers(view)),
+            *(paragraph(text, "caution") for text in cautions(view)),
+        ],
+        "Winner" if len(view.signs) == 1 else "Best trade-offs": _winner(view),
+        "Against the baseline": _against_the_baseline(view),
+        "Progress": [figure(draw_progress, view)],
+        "Parameters": [figure(draw_importances, view), *_effects(view)],
+        "The closest rivals": _rivals(view),
+        **races,
+    }
+
+
+def _value_sections(view: View) -> dict[str, list[str]]:
+    front, n_solutions = front_of(view), len(solutions(view))
+    n_complete = sum(trial.state == TrialState.COMPLETE for trial in view.trials)
+    text = f"{n_solutions:,} of the {counted(n_complete, 'completed trial')} "
+    if is_bilevel(view):
+        text += "are solutions: the follower's reply is certified, and the constraints hold."
+    else:
+        text += "are feasible."
+    if front and len(view.signs) > 1:
+        text += f" The front has {counted(len(front), 'solution')}."
+    elif front:
+        text += f" The best is {view.name(front[0].number)}, with {shown(front[0].value)}."
+    listed = sorted(front[:_MAX_SOLUTIONS], key=lambda trial: trial.values)
+    names = list(dict.fromkeys(name for trial in listed for name in trial.params))
+    rows = [[view.name(t.number), *t.values, *_exact(t, names)] for t in listed]
+    parts = [table(["", *view.cost_names, *names], rows)] if rows else []
+    if len(listed) < len(front):
+        parts.insert(0, paragraph(f"These {len(listed)} are spread over the whole front."))
+    return {"": [paragraph(text), figure(draw_front, view)], "Solutions": parts}
+
+
+def _exact(trial: FrozenTrial, names: Sequence[str]) -> list[str]:
+    """In full, since readers will copy them."""
+    return [str(trial.params.get(name, "not set")) for name in names]
 
 
 def _winner(view: View) -> list[str]:
-    if not view.elites:
-        return [_paragraph("There is no winner yet.")]
-    elites, first = view.elites[:_MAX_ELITES], view.elites[0]
-    finished = first.state == TrialState.COMPLETE
-    if len(view.signs) > 1:
-        text = f"The study has {counted(len(view.elites), 'elite')}."
-    elif finished:
-        text = f"Trial {first.number} wins with the value {shown(first.value)} ({view.better(0)})."
-    else:
-        text = f"Trial {first.number} leads."
-    if not finished:
-        text += " The study is unfinished, so the elites have no values yet."
-    if len(elites) < len(view.elites):
-        text += f" The table has the first {len(elites)} of {len(view.elites):,} elites."
-    runs = [view.runs_of.get(c, {}).values() for c in view.elite_candidates[:_MAX_ELITES]]
-    rows: list[list[Any]] = [
-        [f"{name} ({view.better(o)})", *(t.values[o] if t.values else "" for t in elites)]
-        for o, name in enumerate(view.cost_names if finished else ())
-    ]
-    rows.append(["runs", *map(len, runs)])
-    rows.append(["failed runs", *(sum(run.status != "ok" for run in own) for own in runs)])
-    names = dict.fromkeys(name for trial in elites for name in trial.params)
-    rows += [[name, *(_param(t, name, t is first) for t in elites)] for name in names]
-    return [_paragraph(text), _table(["", *(f"trial {t.number}" for t in elites)], rows)]
-
-
-def _param(trial: FrozenTrial, name: str, exact: bool) -> Any:
-    """The winner's are given in full, since readers will copy them."""
-    value = trial.params.get(name, "not set")
-    return str(value) if exact else value
-
-
-def _certainty(view: View) -> list[str]:
-    if not view.elites:
-        return []
-    parts = [*_validation(view), *_figure(draw_validation, view)]
-    try:
-        contest = contest_of(view)
-    except NothingToShow:
-        return parts
-    if len(view.signs) == 1:
-        survivors, leader = contest.results[0].survivors, contest.trials[0]
-        text = (
-            f"On the {counted(contest.n_slots, 'slot')} that trial {leader} shares with its "
-            f"{counted(len(survivors) - 1, 'closest rival')}, the test at "
-            f"{100 * contest.confidence:g}% finds {(~survivors[1:]).sum()} of them worse than the "
-            f"best ranked{'' if survivors[0] else f', and trial {leader} as well'}. These runs "
-            "also picked the winner, so they flatter it."
+    columns = dict(zip(view.elite_candidates, view.elites[:_MAX_ELITES], strict=False))
+    baseline = view.estimator.baseline
+    if baseline is not None:
+        columns.setdefault(baseline, view.trials_of[baseline][-1])
+    header = [view.name(t.number) + " (baseline)" * (c == baseline) for c, t in columns.items()]
+    names = list(dict.fromkeys(name for trial in columns.values() for name in trial.params))
+    labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), "value of the trial"]
+    cells: list[list[Any]] = []
+    for candidate, trial in columns.items():
+        runs = view.runs_of.get(candidate, {}).values()
+        cells.append(
+            [
+                *_facts.estimate_cells(view, candidate),
+                ", ".join(map(shown, trial.values or ())),
+                len(runs),
+                sum(map(_facts.is_failure, runs)),
+                *_exact(trial, names),
+            ]
         )
-        parts.append(_paragraph(text))
-    return [*parts, *_figure(draw_ranks, view)]
+    text = (
+        "An estimate is over all training instances, with its 95% interval. A trial's own value "
+        "covers only its runs, and flatters those that were picked for it."
+    )
+    if len(view.elites) > _MAX_ELITES:
+        text += f" The table has the first {_MAX_ELITES} of {len(view.elites):,} elites."
+    rows = zip([*labels, "runs", "failed runs", *names], *cells, strict=True)
+    return [figure(draw_front, view), paragraph(text), table(["", *header], rows)]
+
+
+def _against_the_baseline(view: View) -> list[str]:
+    return [
+        *_validation(view),
+        figure(draw_comparison, view, _FEWEST_INSTANCES),
+        figure(draw_ablation, view),
+    ]
 
 
 def _validation(view: View) -> list[str]:
     summary = view.attrs.get(stored.VALIDATION)
     if summary is None:
         return [
-            _paragraph(
-                "The elites have not been validated, and their values are likely too good. "
-                "optuna_race.validate runs them beside a baseline on held-out instances."
+            paragraph(
+                "The elites have not been validated. optuna_race.validate runs them beside a "
+                "baseline on held-out instances."
             )
         ]
-    entries = [_entry(record) for record in summary["entries"]]
-    entries = [e._replace(fails_more=e.n_failed > entries[-1].n_failed) for e in entries]
+    entries = entries_of(summary)
     header = ["", "held-out value", "failed runs"]
     if entries[-1].trial is None:
         header += ["gain", f"{100 * summary['confidence']:g}% interval", ""]
     rows = [
-        ["baseline" if e.trial is None else f"trial {e.trial}", e.value, e.n_failed]
+        ["baseline" if e.trial is None else view.name(e.trial), e.value, e.n_failed]
         + ([] if e.gain is None else [e.gain, f"{shown(e.low)} to {shown(e.high)}", e.verdict])
         for e in entries
     ]
-    text = "The validation used new seeds, and played no part in picking the elites."
-    if view.elites[0].number not in [entry.trial for entry in entries]:
-        text += f" It does not include trial {view.elites[0].number}; validate again."
-    return [_paragraph(text), _table(header, rows)]
+    parts = [paragraph("The validation used new seeds, and played no part in picking the elites.")]
+    if validation_is_stale(view):
+        parts.append(paragraph(f"{STALE} Validate again.", "caution"))
+    elif (winner := view.elites[0].number) not in [entry.trial for entry in entries]:
+        parts.append(paragraph(f"It does not include {view.name(winner)}.", "caution"))
+    return [*parts, table(header, rows), figure(draw_validation, view) * (len(entries) > 2)]
 
 
-def _entry(record: dict[str, Any]) -> Entry:
-    found = {k: one_or_all(v) for k, v in record.items() if k in ("value", "gain", "low", "high")}
-    return Entry(record["trial"], {}, n_failed=record["n_failed"], runs=[], **found)
-
-
-def _budget(view: View) -> list[str]:
-    rows: list[list[Any]] = [
-        ["runs", f"{len(view.runs):,}"],
-        ["candidates", f"{len(view.trials_of):,}"],
-        ["races", f"{len(view.all_races):,}"],
-    ]
-    if view.setup:
-        met = len({run.instance for run in view.runs})
-        total = sum(run.time for run in view.runs)
-        rows += [
-            ["instances", f"{met:,} of {len(view.instance_names):,}"],
-            ["time of all runs", f"{total:,.0f}" if total >= 1000 else total],
-            ["loop", view.setup["loop"]],
-        ]
-        if view.setup["variant"]:
-            rows += [["variant", view.setup["variant"]], ["seed", view.setup["seed"]]]
-    return [_table([], rows), *_figure(draw_progress, view), *_figure(draw_race, view)]
-
-
-def _failures(view: View) -> list[str]:
-    failed = [run for run in view.runs if run.status != "ok"]
+def _effects(view: View) -> list[str]:
     parts = []
-    if n_crashed := sum(trial.state == TrialState.FAIL for trial in view.trials):
-        parts.append(_paragraph(f"{counted(n_crashed, 'trial')} ended in the state FAIL."))
-    if not failed:
-        return [*parts, _paragraph("No run failed.")] if view.runs else parts
-    first: dict[tuple[str, str], Run] = {}
-    for run in failed:
-        first.setdefault((run.status, run.error or ""), run)
-    counts = Counter((run.status, run.error or "") for run in failed)
-    statuses = Counter(run.status for run in failed)
-    text = f"{len(failed):,} of the {len(view.runs):,} runs did not succeed: "
-    text += ", ".join(f"{n:,} {status}" for status, n in statuses.most_common()) + "."
-    if len(counts) > _MAX_FAILURES:
-        text += f" The table has {_MAX_FAILURES} of {len(counts):,} different errors."
-    rows = [
-        [n, *kind, first[kind].trial, view.instance_name(first[kind].instance), first[kind].seed]
-        for kind, n in counts.most_common(_MAX_FAILURES)
-    ]
-    header = ["runs", "status", "error", "first in trial", "on instance", "with seed"]
-    return [*parts, _paragraph(text), _table(header, rows)]
-
-
-def _elite_figures(view: View) -> list[str]:
-    views = [("", view)]
-    metrics = sorted({name for run in view.runs for name in run.metrics})[:_MAX_METRICS]
-    parts = [*_figure(draw_ablation, view), *_figure(draw_density, views)]
-    for metric in dict.fromkeys([*view.cost_names, *metrics]):
-        parts += _figure(draw_instances, views, metric)
+    for objective in view.objectives if view.record.table.axes else ():
+        effects = [effect_of(view, objective, n) for n in varied(view, objective)[:_MAX_EFFECTS]]
+        sheets = [Sheet("", panel_height=160) for _ in effects]
+        for sheet, effect in zip(sheets, effects, strict=True):
+            y_axis = shared_axis(effects) | titled(label(view.measure(objective), 24))
+            draw_effect(view, sheet, 0, objective, effect, y_axis)
+        title = "Which values are good" + f" for {view.heading(objective)}" * (len(view.signs) > 1)
+        parts.append(panels(title, EFFECTS_NOTE, sheets))
     return parts
 
 
-def _figure(draw: Callable[..., Sheet], *arguments: Any) -> list[str]:
-    from plotly.io import to_html
-
+def _rivals(view: View) -> list[str]:
     try:
-        figure = draw(*arguments).json()
+        contest = contest_of(view)
     except NothingToShow:
         return []
-    height, config = figure["layout"]["height"], {"displaylogo": False}
-    options = {"include_plotlyjs": False, "full_html": False, "validate": False}
-    return [to_html(figure, config, default_height=f"{height}px", **options)]
-
-
-def _paragraph(text: str) -> str:
-    return f"<p>{escape(text)}</p>\n"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    def line(tag: str, cells: Sequence[Any]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(shown(cell))}</{tag}>' for cell in cells)}</tr>\n"
-
-    lines = [line("th", header)] * bool(header) + [line("td", row) for row in rows]
-    return f'<div class="table"><table>\n{"".join(lines)}</table></div>\n'
+    if len(view.signs) > 1:
+        return []
+    (result,), leader = contest.results, view.name(contest.trials[0])
+    text = (
+        f"On the {counted(contest.n_slots, 'slot')} that {leader} shares with its "
+        f"{counted(len(result.survivors) - 1, 'closest rival')}, the test at "
+        f"{100 * contest.confidence:g}% finds {(~result.survivors[1:]).sum()} of them worse than "
+        f"the best ranked{'' if result.survivors[0] else f', and {leader} as well'}. These runs "
+        "also picked the winner, so they flatter it."
+    )
+    if result.mean_ranks.min() < result.mean_ranks[0]:
+        first = view.name(contest.trials[int(result.mean_ranks.argmin())])
+        text += (
+            f" {first.capitalize()} ranks first here, but does not win. Ranks count how often a "
+            "candidate is ahead on these slots, and not by how much. The winner was chosen by its "
+            f"{view.measure(0)}, and may have runs that these rivals lack."
+        )
+    return [paragraph(text), figure(draw_ranks, view)]

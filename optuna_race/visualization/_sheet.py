@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optuna_race._core.text import shown
 
@@ -44,8 +45,9 @@ _TEMPLATE = {
         "yaxis": _AXIS,
     }
 }
-_NOTE_WIDTH = 90
+_NOTE_WIDTH = 80
 _BOTTOM = 90
+_LOG_ABOVE_RATIO = 8
 
 
 class NothingToShow(Exception):
@@ -66,6 +68,7 @@ class Sheet:
         gap: int = 80,
         gutter: float = 0.07,
     ) -> None:
+        self.title, self.note = title, note
         self._n_columns = min(n_columns, n_panels)
         n_rows = math.ceil(n_panels / self._n_columns)
         self._height = n_rows * panel_height + (n_rows - 1) * gap
@@ -90,6 +93,8 @@ class Sheet:
             },
             "legend": {"orientation": "h", "x": 0, "y": 0.005, "yref": "container"},
             "showlegend": False,
+            # This button uploads the figure to Plotly's servers.
+            "modebar": {"remove": ["sendChartToCloud"]},
             "annotations": [],
             "shapes": [],
         }
@@ -137,6 +142,25 @@ class Sheet:
     def json(self) -> Json:
         return {"data": self.data, "layout": self.layout}
 
+    def bare(self) -> Json:
+        """For a page that sets the title and the note itself, at any width."""
+        layout = {name: value for name, value in self.layout.items() if name != "title"}
+        top = 30 if layout["showlegend"] or layout["annotations"] else 10
+        layout |= {
+            "height": top + self._height + 60,
+            "margin": {"t": top, "b": 60, "l": 10, "r": 12},
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "xref": "container",
+                "y": 1,
+                "yanchor": "bottom",
+            },
+            # On a phone, dragging must scroll the page.
+            "dragmode": False,
+        }
+        return {"data": self.data, "layout": layout}
+
     def figure(self) -> "Figure":
         from plotly.graph_objects import Figure
 
@@ -155,6 +179,25 @@ class Panel:
 
     def line(self, legend: str | None = None, **trace: Any) -> None:
         self.add("scatter", legend, **{"mode": "lines"} | trace)
+
+    def band(
+        self,
+        x: Sequence[Any],
+        low: Iterable[float],
+        high: Iterable[float],
+        colour: str,
+        **line: Any,
+    ) -> None:
+        style: Json = {"x": x, "line": line | {"width": 0}, "hoverinfo": "skip"}
+        self.line(y=numbers(low, 4), **style)
+        self.line(y=numbers(high, 4), fill="tonexty", fillcolor=faint(colour), **style)
+
+    def underlay(self, y_axis: Json) -> "Panel":
+        """The same place, with a hidden vertical axis of its own."""
+        suffix = 100 + int(self._y[1:] or 1)
+        hidden = {"overlaying": self._y, "anchor": self._x, "visible": False, "fixedrange": True}
+        self._sheet.layout[f"yaxis{suffix}"] = y_axis | hidden
+        return Panel(self._sheet, self._x, f"y{suffix}")
 
     def upright(self, left: float, right: float, **style: Any) -> None:
         """A band over the panel's whole height, or a line if it has no width."""
@@ -184,6 +227,28 @@ def label(value: Any, width: int = 40) -> str:
 def numbers(values: Iterable[float], digits: int = 6) -> list[float | None]:
     """Short, and with a gap for what JSON cannot hold."""
     return [float(f"{v:.{digits}g}") if math.isfinite(v) else None for v in values]
+
+
+def error_bars(intervals: Iterable[ArrayLike], colour: str) -> Json:
+    value, low, high = intervals
+    above, below = numbers(np.subtract(high, value)), numbers(np.subtract(value, low))
+    return {"array": above, "arrayminus": below, "color": colour, "thickness": 1.5, "width": 3}
+
+
+def faint(colour: str, opacity: float = 0.18) -> str:
+    return f"rgba({','.join(str(part) for part in bytes.fromhex(colour[1:]))},{opacity})"
+
+
+def cost_scale(values: ArrayLike) -> Json:
+    """Logarithmic where the largest would flatten the rest."""
+    low, high = np.min(values), np.max(values)
+    if low <= 0 or high < _LOG_ABOVE_RATIO * low:
+        return {"type": "linear"}
+    return {
+        "type": "log",
+        "dtick": "D2" if high < 300 * low else None,
+        "minorloglabels": "complete",
+    }
 
 
 def titled(text: str, **axis: Any) -> Json:

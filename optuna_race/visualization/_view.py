@@ -2,21 +2,24 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.export import cost_columns
-from optuna_race._analysis.results import RaceSummary, read_all
+from optuna_race._analysis.importances import shares
+from optuna_race._analysis.record import StudyRecord
+from optuna_race._analysis.results import RaceSummary, lock_step_races, races, runs
 from optuna_race._core.checks import check_count
 from optuna_race._core.runs import Run, minimised
+from optuna_race._core.state import RaceState
 from optuna_race._core.stream import stand_in
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
-from optuna_race._study.reader import signs_of
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank, label
 
 if TYPE_CHECKING:
@@ -25,8 +28,8 @@ if TYPE_CHECKING:
 Studies = Study | Sequence[Study] | Mapping[str, Study]
 
 NO_RUNS = "No race has run a slot yet."
-# How the lock-step loop words a trial's outcome.
-_EXIT = re.compile(r"(?P<why>.*) in race (?P<race>\d+)(?: after (?P<slots>\d+) slots?)?")
+_SLOTS = re.compile(r"after (\d+) slots?$")
+_MEASURES = {"median": "median", "geometric": "geometric mean", "rank": "mean rank by"}
 
 
 class Lane(NamedTuple):
@@ -45,14 +48,26 @@ class View:
         if not isinstance(study, Study):
             raise TypeError(f"Expected an Optuna study, but got {study!r:.80}.")
         self.study = study
-        self.signs = signs_of(study)
+        self.record = record = StudyRecord(study)
+        self.signs, self.attrs, self.setup = (
+            record.table.signs,
+            record.reader.attrs,
+            record.reader.setup,
+        )
         self.objectives = list(range(len(self.signs)))
         """Those to draw, each in a panel."""
-        self.attrs = stored.read_attrs(Store(study))
-        self.setup: dict[str, Any] = self.attrs.get(stored.SETUP, {})
-        self.lock_step = self.setup.get("loop") == stored.LOCK_STEP
+        self.lock_step = record.reader.lock_step
+        self.budget: dict[str, float] = record.reader.method.get("budget", {})
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
-        self.elites, self.all_races, self.runs = read_all(study)
+        self.elites = record.elites
+        self.closing_races: set[int] = set()
+        # Another process may be racing on, so each is read before those that it refers to.
+        if isinstance(record.source, RaceState):
+            self.all_races, self.runs = lock_step_races(record.source), list(record.table)
+            begun = [*record.source.races, *record.source.open_races]
+            self.closing_races = {race.number for race in begun if race.plan.closing}
+        else:
+            self.all_races, self.runs = races(study), runs(study)
         self.races = [race for race in self.all_races if race.slots]
         """Those that have run some slot."""
         self.trials = Store(study).trials()
@@ -60,6 +75,55 @@ class View:
             # Without a RaceObjective, the trials' reports or values stand in.
             self.runs = [run for trial in self.trials for run in _stand_ins(trial)]
         self.elite_candidates = [stored.candidate_of(trial) for trial in self.elites]
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        estimator = Estimator(self.record)
+        if not estimator.row_of:
+            raise NothingToShow("No candidate has a cost yet.")
+        return estimator
+
+    @cached_property
+    def shares(self) -> list[dict[str, float]]:
+        """The parameters' importances, by objective."""
+        found = shares(self.estimator)
+        if not found[0]:
+            raise NothingToShow("No parameter has varied yet.")
+        return found
+
+    @property
+    def is_race(self) -> bool:
+        """Otherwise its trials have values only."""
+        return bool(self.setup or self.races)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.elites) and all(trial.state.is_finished() for trial in self.elites)
+
+    @property
+    def has_short_races(self) -> bool:
+        """Side by side they would show nothing."""
+        return self.setup.get("variant") == "guided" and self.closing_races != {1}
+
+    def name(self, trial: int) -> str:
+        """What every figure and sentence calls a trial's configuration."""
+        return f"trial {trial}"
+
+    def name_of(self, candidate: int) -> str:
+        return self.name(self.record.trial_of[candidate])
+
+    def measure(self, objective: int) -> str:
+        """What the estimates are of. It holds users' text as it is."""
+        name, aggregate = self.cost_names[objective], self.record.aggregates[objective].name
+        if not self.is_race:
+            return name
+        return f"{_MEASURES.get(aggregate, 'mean')} {name}"
+
+    def is_stale(self, summary: Mapping[str, Any], trials: Collection[int | None]) -> bool:
+        """Whether the study has gone on since a validation or an ablation of these trials."""
+        if "n_trials" in summary:
+            return bool(summary["n_trials"] != len(self.trials))
+        return bool(self.elites) and self.elites[0].number not in trials
 
     @cached_property
     def runs_of(self) -> dict[int, dict[int, Run]]:
@@ -122,19 +186,33 @@ class View:
         lanes = [self._lane(c, race, c in elites) for c in members]
         return sorted(lanes, key=lambda lane: -math.inf if lane.elite else -len(lane.runs))
 
-    def _lane(self, candidate: int, race: RaceSummary, elite: bool) -> Lane:
+    @cached_property
+    def _last_race(self) -> dict[int, int]:
+        """By trial."""
+        members = ((c, race) for race in self.all_races for c in race.candidates)
+        return {self._trial_in(c, race).number: race.number for c, race in members}
+
+    def _trial_in(self, candidate: int, race: RaceSummary) -> FrozenTrial:
         trials = self.trials_of[candidate]
-        trial = next((t for t in reversed(trials) if _first_race(t) <= race.number), trials[0])
-        outcome, slots = str(trial.user_attrs.get("outcome", "")), race.slots
-        if self.lock_step:
-            # An earlier elite has results for slots beyond the one on which it left.
-            found = _EXIT.fullmatch(outcome)
-            left = found if found and int(found["race"]) == race.number else None
-            outcome = left["why"] if left else ""
-            slots = slots[: int(left["slots"])] if left and left["slots"] else slots
+        return next((t for t in reversed(trials) if _first_race(t) <= race.number), trials[0])
+
+    def _lane(self, candidate: int, race: RaceSummary, elite: bool) -> Lane:
+        trial = self._trial_in(candidate, race)
         own = self.runs_of.get(candidate, {})
-        runs = {slot: own[slot] for slot in slots if slot in own}
-        return Lane(candidate, trial.number, runs, "elite" if elite else outcome, elite)
+        runs = {slot: own[slot] for slot in race.slots if slot in own}
+        left = not self.lock_step or self._last_race.get(trial.number) == race.number
+        outcome = str(trial.user_attrs.get("outcome", "")) if left else ""
+        # An earlier elite brings results for slots beyond the one on which it left, and only its
+        # outcome says where that was.
+        brought = self.lock_step and any(run.race < race.number for run in runs.values())
+        if brought and (found := _SLOTS.search(outcome)):
+            runs = {slot: runs[slot] for slot in race.slots[: int(found[1])] if slot in runs}
+        return Lane(candidate, trial.number, runs, "elite" if elite else reason_in(outcome), elite)
+
+
+def reason_in(outcome: str) -> str:
+    """Without the when."""
+    return re.split(r" (?:in race|after|on slot) \d", outcome)[0]
 
 
 def _first_race(trial: FrozenTrial) -> float:

@@ -1,0 +1,209 @@
+"""What people ask after tuning, answered in plain text for the report and the dashboard's note."""
+
+from collections.abc import Callable, Iterator
+
+from optuna.trial import TrialState
+
+from optuna_race._analysis.estimates import Gain
+from optuna_race._core.aggregates import CUSTOM
+from optuna_race._study import stored
+from optuna_race.visualization._effects import Effect, effect_of, varied
+from optuna_race.visualization._held_out import entries_of, validation_is_stale
+from optuna_race.visualization._sheet import NothingToShow, counted
+from optuna_race.visualization._view import View
+
+_MAX_NAMED = 4
+_LEAST_SHARE = 0.05
+_LATE = 2 / 3
+
+
+def answers(view: View) -> dict[str, str]:
+    """By question. There must be a leader."""
+    questions: dict[str, Callable[[View, int], str]] = {
+        "Is it better than what I had?": _better,
+        "Was it still improving?" if view.finished else "Is it still improving?": _improving,
+        "Which parameters matter?": _matters,
+        "Which values are good?": _good_values,
+    }
+    return {
+        question: " ".join(
+            (f"For {name}: " if len(view.signs) > 1 else "") + answer(view, objective)
+            for objective, name in enumerate(view.cost_names)
+        )
+        for question, answer in questions.items()
+    }
+
+
+def has_leader(view: View) -> bool:
+    try:
+        return bool(view.estimator.elites)
+    except NothingToShow:
+        return False
+
+
+def headline(view: View) -> str:
+    estimator = view.estimator
+    if len(view.signs) > 1:
+        return f"The study has {counted(len(view.elites), 'elite')}, which are its best trade-offs."
+    value, low, high = estimator.of(estimator.elites[0], 0)
+    text = (
+        f"{view.name_of(estimator.elites[0]).capitalize()} {'wins' if view.finished else 'leads'}."
+    )
+    text += f" Its {view.measure(0)} over all training instances is "
+    if low == high:
+        return f"{text}exactly {value:.6g} ({view.better(0)})."
+    return f"{text}about {with_interval(value, low, high)}; {view.better(0)}."
+
+
+def spending(view: View) -> str:
+    limits, parts = view.budget, []
+    for limit, used, unit in (
+        ("max_runs", len(view.runs), "runs"),
+        ("n_races", sum(r.kind == "race" and bool(r.elites) for r in view.all_races), "races"),
+        ("max_target_time", view.record.table.target_time, "seconds of target time"),
+    ):
+        if limit in limits:
+            parts.append(f"{amount(used)} of {amount(limits[limit])} {unit}")
+        elif limit == "max_runs":
+            parts.append(counted(len(view.runs), "run"))
+    if "timeout" in limits:
+        parts.append(f"a time limit of {amount(limits['timeout'])} seconds")
+    return ", ".join(parts)
+
+
+def cautions(view: View) -> Iterator[str]:
+    """Where another number or figure seems to disagree with the winner."""
+    if any(aggregate.name == CUSTOM for aggregate in view.record.aggregates):
+        yield (
+            "The study was tuned for an aggregate of your own, which it cannot store. The "
+            "estimates here are of the mean, and not of that function."
+        )
+    if len(view.signs) > 1:
+        return
+    winner, best = view.estimator.elites[0], view.estimator.estimates[0]
+    if best.candidate != winner:
+        yield (
+            f"{view.name(best.trial).capitalize()} has a clearly better estimate than the "
+            f"{'winner' if view.finished else 'leader'}. Validate both."
+        )
+    complete = [trial for trial in view.trials if trial.state == TrialState.COMPLETE]
+    optunas = min(complete, key=lambda trial: view.signs[0] * trial.values[0], default=None)
+    if optunas is not None and stored.candidate_of(optunas) != winner:
+        yield (
+            f"Optuna's study.best_trial is {view.name(optunas.number)}, which finished earlier or "
+            "was added from elsewhere. Its value is from other runs and does not compare. Use "
+            "optuna_race.elites(study)[0]."
+        )
+
+
+def amount(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 or number == int(number) else f"{number:.3g}"
+
+
+def with_interval(value: float, low: float, high: float, level: float | None = 0.95) -> str:
+    """With as many digits as it takes to tell the ends apart."""
+    texts = ([_rounded(n, digits) for n in (value, low, high)] for digits in range(3, 18))
+    own, start, end = next((t for t in texts if len(set(t)) == len({value, low, high})), [""] * 3)
+    if low == high:
+        return f"{value:.6g}"
+    return f"{own} ({f'{100 * level:g}% interval ' if level else ''}{start} to {end})"
+
+
+def _rounded(number: float, digits: int) -> str:
+    rounded = float(f"{number:.{digits}g}")
+    return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e12 else f"{rounded:.{digits}g}"
+
+
+def _verdict(gain: Gain) -> str:
+    return "Yes." if gain.low > 0 else "No, it is worse." if gain.high < 0 else "Not clearly."
+
+
+def _better(view: View, objective: int) -> str:
+    estimator, leader = view.estimator, view.estimator.leaders(objective)[-1][1]
+    name, summary = view.name_of(leader), view.attrs.get(stored.VALIDATION)
+    entries = entries_of(summary) if summary and not validation_is_stale(view) else []
+    for entry in entries:
+        if summary and entry.trial == view.record.trial_of[leader] and entry.gain is not None:
+            own, usual, *ends = (
+                number[objective] if isinstance(number, tuple) else number
+                for number in (entry.value, entries[-1].value, entry.gain, entry.low, entry.high)
+            )
+            verdict = "It fails more often." if entry.fails_more else _verdict(Gain(*ends))
+            return (
+                f"{verdict} In the validation on {counted(summary['n_instances'], 'instance')}, "
+                f"{name} scored {_rounded(own, 4)} and the baseline {_rounded(usual, 4)}: a gain "
+                f"of {with_interval(ends[0], ends[1], ends[2], summary['confidence'])}."
+            )
+    if estimator.baseline is None:
+        if view.record.reader.baseline is not None:
+            return "The baseline has no result yet."
+        return "That is not known. Give your present setting as the baseline to find out."
+    if estimator.baseline == leader:
+        return f"No. Nothing has beaten the baseline, which is {name}."
+    gain, (usual, *_) = (
+        estimator.gain(leader, estimator.baseline, objective),
+        estimator.of(estimator.baseline, objective),
+    )
+    return (
+        f"{_verdict(gain)} On the training instances, {name} gains an estimated "
+        f"{with_interval(*gain)} on the baseline's {_rounded(usual, 3)}. A validation would check "
+        "that on new instances."
+    )
+
+
+def _improving(view: View, objective: int) -> str:
+    estimator, spent = view.estimator, view.record.table.n_runs
+    leads = estimator.leaders(objective)
+    earlier = [leader for n_runs, leader in leads if n_runs <= _LATE * spent]
+    if not earlier:
+        return "It is too early to say: the first leader has only just emerged."
+    if earlier[-1] == leads[-1][1]:
+        return "No. The leader is the same as before the last third of the runs."
+    gain = estimator.gain(leads[-1][1], earlier[-1], objective)
+    text = f"The last third of the runs gained an estimated {with_interval(*gain)}"
+    if gain.low > 0:
+        return f"Yes. {text}, so a larger budget is likely to help."
+    if len(earlier) > 1:
+        before = estimator.gain(earlier[-1], earlier[0], objective).value
+        text += f", against {_rounded(before, 3)} before that"
+    return f"Not clearly. {text}."
+
+
+def _clear_effects(view: View, objective: int) -> list[Effect]:
+    try:
+        names, shares = varied(view, objective)[:_MAX_NAMED], view.shares[objective]
+    except NothingToShow:
+        return []
+    effects = (effect_of(view, objective, n) for n in names if shares[n] >= _LEAST_SHARE)
+    return [effect for effect in effects if effect.curve.good]
+
+
+def _matters(view: View, objective: int) -> str:
+    if not _clear_effects(view, objective):
+        return "The runs show no clear effect of any parameter."
+    shares = view.shares[objective]
+    named = [name for name, share in shares.items() if share >= _LEAST_SHARE][:_MAX_NAMED]
+    text = ", ".join(f"{name} ({shares[name]:.0%})" for name in named)
+    rest = [share for name, share in shares.items() if name not in named]
+    others = f" The other {len(rest)} share {sum(rest):.0%}." if len(rest) > 1 else ""
+    return f"Most of the variation comes from {text}.{others}"
+
+
+def _good_values(view: View, objective: int) -> str:
+    parts = [f"{e.name} {_good_settings(e)}" for e in _clear_effects(view, objective)]
+    if not parts:
+        return "No value is clearly better than another."
+    return f"Near the best candidate, the cost is best with {'; '.join(parts)}."
+
+
+def _good_settings(effect: Effect) -> str:
+    good = effect.curve.good
+    texts = [_rounded(s, 3) if isinstance(s, float) else str(s) for s in effect.settings]
+    if effect.discrete:
+        return "= " + " or ".join(texts[index] for index in good)
+    starts = [index for index in good if index - 1 not in good]
+    ends = [index for index in good if index + 1 not in good]
+    return " or ".join(
+        f"near {texts[a]}" if a == b else f"from {texts[a]} to {texts[b]}"
+        for a, b in zip(starts, ends, strict=True)
+    )

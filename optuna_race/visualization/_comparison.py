@@ -1,0 +1,125 @@
+"""The winner against the baseline, instance by instance."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from optuna import Study
+
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.text import shown
+from optuna_race._study import stored
+from optuna_race.visualization._held_out import validation_is_stale
+from optuna_race.visualization._sheet import (
+    BLUE,
+    GREY,
+    RED,
+    NothingToShow,
+    Sheet,
+    counted,
+    label,
+    named_ticks,
+    numbers,
+    spread,
+    titled,
+)
+from optuna_race.visualization._view import View, plot
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_MAX_NAMES = 20
+_MAX_BARS = 150
+
+
+class Comparison(NamedTuple):
+    trial: int
+    names: list[str]
+    costs: Floats
+    """Instances x the winner and the baseline x objectives, in the study's directions."""
+    held_out: bool
+
+
+def plot_comparison(study: Study) -> "Figure":
+    """How much better or worse the winner is than the baseline on each instance.
+
+    It uses the last :func:`~optuna_race.validate` if that is current, and otherwise the instances
+    that both ran in the study. Positive costs are compared in percent of the larger one.
+    """
+    return plot(draw_comparison, View(study))
+
+
+def draw_comparison(view: View, fewest: int = 1) -> Sheet:
+    found = _validated(view) or _raced(view)
+    if len(found.names) < fewest:
+        raise NothingToShow("The winner and the baseline share too few instances yet.")
+    name, n = view.name(found.trial), len(found.names)
+    gains = (found.costs[:, 1] - found.costs[:, 0]) * view.signs
+    note = f"From the validation, on {counted(n, 'instance')}."
+    if not found.held_out:
+        note = f"From the {counted(n, 'instance')} that both ran while tuning, which flatters "
+        note += "the winner."
+    if len(view.objectives) == 1:
+        own = gains[:, view.objectives[0]]
+        note += f" It is better on {(own > 0).sum()} and worse on {(own < 0).sum()}."
+    title = f"{name.capitalize()} against the baseline"
+    sheet = Sheet(title, note, n_panels=len(view.objectives), panel_height=260, gap=130)
+    for index, objective in enumerate(view.objectives):
+        costs, gain = found.costs[:, :, objective], gains[:, objective]
+        y_axis = titled(f"gain in {label(view.cost_names[objective], 20)}", zeroline=True)
+        if costs.min() > 0:
+            gain = gain / costs.max(axis=1)
+            y_axis |= {"tickformat": "+.3~%"}
+            y_axis["title"]["text"] += ", of the larger"
+        order = np.array(spread(np.argsort(-gain, kind="stable").tolist(), _MAX_BARS))
+        x_axis = titled("instances, by gain", showticklabels=False, showgrid=False)
+        if n <= _MAX_NAMES:
+            x_axis = named_ticks([label(found.names[i], 16) for i in order]) | {"showgrid": False}
+        panel = sheet.panel(index, x_axis, y_axis | {"zerolinecolor": GREY})
+        for legend, rows, colour in (
+            ("better or equal", gain[order] >= 0, BLUE),
+            ("worse", gain[order] < 0, RED),
+        ):
+            if rows.any():
+                panel.add(
+                    "bar",
+                    legend,
+                    x=np.flatnonzero(rows).tolist(),
+                    y=numbers(gain[order[rows]]),
+                    width=0.8,
+                    marker={"color": colour},
+                    hovertext=[_hover(found.names[i], *costs[i].tolist()) for i in order[rows]],
+                    hoverinfo="text",
+                )
+    sheet.legend_on_top()
+    return sheet
+
+
+def _hover(name: str, own: float, baseline: float) -> str:
+    return f"{label(name)}: {shown(own)} against {shown(baseline)}"
+
+
+def _validated(view: View) -> Comparison | None:
+    summary = view.attrs.get(stored.VALIDATION, {})
+    if not summary.get("by_instance") or validation_is_stale(view):
+        return None
+    rows = summary["by_instance"]
+    costs = np.array([row[1:] for row in rows], dtype=float)
+    return Comparison(summary["entries"][0]["trial"], [row[0] for row in rows], costs, True)
+
+
+def _raced(view: View) -> Comparison:
+    estimator, costs = view.estimator, view.record.costs
+    if estimator.baseline is None or not estimator.elites:
+        raise NothingToShow("Give `optimize` or `validate` a baseline first.")
+    if estimator.baseline == estimator.elites[0]:
+        raise NothingToShow("Nothing has beaten the baseline yet.")
+    instance_of = np.array([view.record.table.instance_of[s] for s in costs.slots])[costs.slot]
+    pair = [costs.who == estimator.row_of[c] for c in (estimator.elites[0], estimator.baseline)]
+    shared = np.intersect1d(*(instance_of[rows] for rows in pair)).tolist()
+    means = [[costs.values[r & (instance_of == i)].mean(axis=0) for r in pair] for i in shared]
+    return Comparison(
+        view.record.trial_of[estimator.elites[0]],
+        [view.instance_name(instance) for instance in shared],
+        np.reshape(means, (len(shared), 2, len(view.signs))) * view.signs,
+        False,
+    )

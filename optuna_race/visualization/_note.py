@@ -1,0 +1,87 @@
+"""The study's note in optuna-dashboard, which is Markdown."""
+
+import re
+from typing import Any
+
+from optuna_race._study import stored
+from optuna_race._study.optuna_internals import Store
+from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
+from optuna_race.visualization._held_out import STALE, ablation_is_stale, validation_is_stale
+from optuna_race.visualization._view import View
+
+# The dashboard's own keys. It joins the numbered pieces.
+_VERSION, _PIECE = "dashboard:note_ver", "dashboard:note_str:"
+# A character can take 12 bytes as JSON, and MySQL holds 65,535.
+_PIECE_LENGTH = 5000
+_START = "## The race\n"
+_END = "*optuna-race rewrites this note down to here. What you write below is kept.*\n"
+_MAX_PARAMETERS = 40
+_MAX_TEXT = 1500
+_CARDS = """\
+### The dashboard's own cards
+
+- **Hyperparameter Importance** and the **Analytics** page see only the few finalists, and can be \
+quite wrong. Read "What matters" instead, or open a study made by `optuna_race.copy_estimates`.
+- **History** and **Intermediate values** mix values from different instances, so they do not \
+compare. Read "The leader's progress" instead.
+- **Best Trial** is empty until the study ends, and can be an earlier winner after an extension.
+"""
+
+
+def note_of(view: View) -> str:
+    parts = [f"**Budget used:** {spending(view)}."]
+    if not has_leader(view):
+        parts.append("There is no leader yet.")
+    else:
+        parts.append(_text(headline(view)))
+        parts += [f"**{question}** {_text(text)}" for question, text in answers(view).items()]
+        parts += map(_text, cautions(view))
+        leader = view.elites[0]
+        listed = [f"- {_literal(f'{name} = {value}')}" for name, value in leader.params.items()]
+        more = ["- and more"] * (len(listed) > _MAX_PARAMETERS)
+        parts += [
+            f"### The parameters of {view.name(leader.number)}",
+            "\n".join(listed[:_MAX_PARAMETERS] + more),
+        ]
+    for name, key, is_stale in (
+        ("Validation", stored.VALIDATION, validation_is_stale),
+        ("Ablation", stored.ABLATION, ablation_is_stale),
+    ):
+        if key in view.attrs and is_stale(view):
+            parts.append(f"**{name}.** {STALE}")
+    return "\n".join([_START, *(f"{part}\n" for part in parts), _CARDS, _END])
+
+
+def write_note(store: Store, note: str) -> int:
+    """Whatever else the study's note holds is kept. Returns the length of what was written."""
+    attrs = store.study_attrs()
+    old = _pieces(attrs)
+    before, end, after = "".join(old).partition(_END)
+    body = before.rpartition(_START)[0] + note + after if end else f"{note}\n{before}"
+    new = [body[start : start + _PIECE_LENGTH] for start in range(0, len(body), _PIECE_LENGTH)]
+    new += [""] * (len(old) - len(new))
+    changed = {f"{_PIECE}{n}": piece for n, piece in enumerate(new) if [piece] != old[n : n + 1]}
+    for key, piece in changed.items():
+        store.set_study_attr(key, piece)
+    if changed:
+        store.set_study_attr(_VERSION, int(attrs.get(_VERSION, 0)) + 1)
+    return sum(map(len, changed.values()))
+
+
+def _pieces(attrs: dict[str, Any]) -> list[str]:
+    return [attrs[f"{_PIECE}{n}"] for n in range(sum(key.startswith(_PIECE) for key in attrs))]
+
+
+def _printable(text: str, most: int) -> str:
+    return "".join(c if c.isprintable() else " " for c in text[:most]) + "…" * (len(text) > most)
+
+
+def _text(text: str) -> str:
+    """Nothing in it becomes a tag, an image or a link. A bare address would, even if escaped."""
+    escaped = re.sub(r"([\\`*_\[\]<>&~|#!])", r"\\\1", _printable(text, _MAX_TEXT))
+    return re.sub(r"(?i)(:(?=//)|www|@)", "\\1\N{WORD JOINER}", escaped)
+
+
+def _literal(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {_printable(text, 200)} {fence}"
