@@ -1,13 +1,11 @@
 """Each candidate's value over all training instances, with an interval."""
 
 import warnings
-from contextlib import AbstractContextManager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study
-from threadpoolctl import ThreadpoolController
 
 from optuna_race._analysis.held_out import one_or_all
 from optuna_race._analysis.record import StudyRecord
@@ -17,6 +15,7 @@ from optuna_race._core.aggregates import CUSTOM
 from optuna_race._core.statistics.ranks import Floats, best_first
 from optuna_race._core.values import values_of
 from optuna_race._study import stored
+from optuna_race._variants.guided.model import one_thread
 
 TAILS = 0.025, 0.975
 _DRAWS, _FEWER_DRAWS, _MANY_RUNS = 300, 80, 20_000
@@ -62,17 +61,6 @@ def warn_if_custom(record: StudyRecord) -> None:
             "estimates are of the mean cost, and not of that function.",
             stacklevel=3,
         )
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    """A race may be using the cores, and sums must not depend on the number of threads."""
-    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit
-
-
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()
 
 
 class Intervals(NamedTuple):

@@ -6,10 +6,11 @@ import numpy as np
 from optuna import Study
 from scipy import special
 
-from optuna_race._analysis.estimates import TAILS, Estimator, one_thread, warn_if_custom
+from optuna_race._analysis.estimates import TAILS, Estimator, warn_if_custom
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.surface import Surface
 from optuna_race._core.statistics.ranks import Floats
+from optuna_race._variants.guided.model import one_thread
 
 # Predictions to spend on the importances, within these bounds for each parameter.
 _PREDICTIONS, _FEWEST, _MOST = 16_000, 128, 1024
@@ -17,7 +18,7 @@ _MAX_TESTED, _SUPPORT_NEEDED = 30, 4.0
 _DRAWS = 200
 _KNOTS = 8
 # An effect is clear if its curve spans this many standard errors.
-_CLEAR = 3.5
+_CLEAR = 2.5
 # A value is good if it loses at most this part of the curve's span.
 _GOOD = 0.15
 

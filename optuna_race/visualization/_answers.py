@@ -102,10 +102,10 @@ def amount(number: float) -> str:
 
 def with_interval(value: float, low: float, high: float, level: float | None = 0.95) -> str:
     """With as many digits as it takes to tell the ends apart."""
-    texts = ([_rounded(n, digits) for n in (value, low, high)] for digits in range(3, 18))
-    own, start, end = next((t for t in texts if len(set(t)) == len({value, low, high})), [""] * 3)
     if low == high:
         return f"{value:.6g}"
+    digits = next((n for n in range(3, 17) if _rounded(low, n - 1) != _rounded(high, n - 1)), 17)
+    own, start, end = (_rounded(number, digits) for number in (value, low, high))
     return f"{own} ({f'{100 * level:g}% interval ' if level else ''}{start} to {end})"
 
 
@@ -163,8 +163,7 @@ def _improving(view: View, objective: int) -> str:
     text = f"The last third of the runs gained an estimated {with_interval(*gain)}"
     if gain.low > 0:
         return f"Yes. {text}, so a larger budget is likely to help."
-    if len(earlier) > 1:
-        before = estimator.gain(earlier[-1], earlier[0], objective).value
+    if (before := estimator.gain(earlier[-1], earlier[0], objective).value) > 0:
         text += f", against {_rounded(before, 3)} before that"
     return f"Not clearly. {text}."
 

@@ -172,7 +172,7 @@ def shared_axis(effects: Sequence[Effect]) -> Json:
         lines, bands = np.log10(lines), np.log10(bands[bands > 0])
     span = np.ptp(lines) or 1.0
     low, high = max(bands.min(), lines.min() - span / 2), min(bands.max(), lines.max() + span / 2)
-    return axis | {"range": numbers([low - 0.2 * span, high + 0.05 * span], 10)}
+    return axis | {"range": numbers([low - 0.3 * span, high + 0.05 * span], 10)}
 
 
 def draw_effect(
@@ -190,7 +190,7 @@ def draw_effect(
         decades = np.log10(x[-1] / x[0])
         x_axis |= {"type": "log", "dtick": max(1, int(decades / 3)) if decades >= 2 else "D2"}
     panel = sheet.panel(index, x_axis, y_axis)
-    _draw_tried(panel.underlay({"range": [0, 5 * max(1, *effect.n_tried)]}), x, effect)
+    _draw_tried(panel.underlay({"range": [0, 7 * max(1, *effect.n_tried)]}), x, effect)
     if effect.discrete:
         bars = error_bars([value, low, high], BLUE)
         marker = {"color": BLUE, "size": 8}

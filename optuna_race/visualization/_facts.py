@@ -118,6 +118,7 @@ def _range(distribution: BaseDistribution) -> str:
         return ", ".join(map(str, distribution.choices))
     numeric: Any = distribution
     steps = f", in steps of {numeric.step}" if numeric.step is not None else ""
+    steps = ", whole numbers" if repr(numeric.step) == "1" else steps
     return f"{numeric.low} to {numeric.high}{steps}{', log scale' * numeric.log}"
 
 

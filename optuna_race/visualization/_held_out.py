@@ -64,14 +64,14 @@ def draw_validation(view: View) -> Sheet:
     note = f"{counted(summary['n_slots'], 'run')} each, "
     note += f"on {counted(summary['n_instances'], 'instance')}."
     if compared:
+        note += f" Gains are over the baseline's {shown(entries_of(summary)[-1].value)}."
         note += f" The intervals hold together with {100 * summary['confidence']:g}% confidence."
     sheet = _sheet("Validation", note, view, len(entries), validation_is_stale(view))
     rows = named_ticks([view.name(entry["trial"]) for entry in entries], downwards=True)
     for index, objective in enumerate(view.objectives):
         name = label(view.cost_names[objective])
         if compared:
-            baseline = shown(float(summary["entries"][-1]["value"][objective]))
-            axis = titled(f"gain in {name} over the baseline's {baseline}")
+            axis = titled(f"gain in {name}")
             panel = sheet.panel(index, axis | {"rangemode": "tozero"}, rows)
             _draw_gains(panel, *(column(entries, k, objective) for k in ("gain", "low", "high")))
         else:

@@ -114,7 +114,10 @@ def _winner(view: View) -> list[str]:
     columns = dict(zip(view.elite_candidates, view.elites[:_MAX_ELITES], strict=False))
     baseline = view.estimator.baseline
     if baseline is not None:
-        columns.setdefault(baseline, view.trials_of[baseline][-1])
+        # Beside the winner, where a narrow screen still shows it.
+        columns = (
+            dict([*list(columns.items())[:1], (baseline, view.trials_of[baseline][-1])]) | columns
+        )
     header = [view.name(t.number) + " (baseline)" * (c == baseline) for c, t in columns.items()]
     names = list(dict.fromkeys(name for trial in columns.values() for name in trial.params))
     labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), "value of the trial"]

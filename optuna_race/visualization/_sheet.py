@@ -149,16 +149,12 @@ class Sheet:
         layout |= {
             "height": top + self._height + 60,
             "margin": {"t": top, "b": 60, "l": 10, "r": 12},
-            "legend": {
-                "orientation": "h",
-                "x": 0,
-                "xref": "container",
-                "y": 1,
-                "yanchor": "bottom",
-            },
+            "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
             # On a phone, dragging must scroll the page.
             "dragmode": False,
         }
+        if "coloraxis" in layout:
+            layout["coloraxis"] = layout["coloraxis"] | {"showscale": False}
         return {"data": self.data, "layout": layout}
 
     def figure(self) -> "Figure":

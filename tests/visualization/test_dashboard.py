@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import socketserver
 import threading
 import types
@@ -12,7 +13,7 @@ from optuna.storages.journal import JournalFileBackend
 import optuna_race
 from hblemo_sampler import archive
 from optuna_race.visualization import DashboardFeed, _dashboard, plot_progress
-from tests.visualization.studies import new_study, objective_of, run_two
+from tests.visualization.studies import BASELINE, MARKUP, new_study, objective_of, run, run_two
 
 optuna_dashboard = pytest.importorskip("optuna_dashboard")
 
@@ -91,6 +92,12 @@ def test_a_running_race_shows_its_figures_and_columns_in_the_dashboard(path, clo
         page.wait_for_function(heatmaps, arg=2, polling=500)
         race(path)
         page.wait_for_function(heatmaps, arg=3, polling=500)
+        page.locator(".gtitle", has_text="What matters").wait_for()
+        page.locator("a[href$='/note']").dispatch_event("click")
+        for width in 390, 1280:
+            page.set_viewport_size({"width": width, "height": 800})
+            page.get_by_text("3 of 3 races").wait_for()
+        assert page.locator("main code", has_text="rate = ").count() == 1
         page.locator("a[href$='/smartSelection']").dispatch_event("click")
         page.locator("td", has_text="lost the test in race 1").first.wait_for()
         header = " ".join(page.locator("th").all_text_contents())
@@ -109,24 +116,68 @@ def test_the_dashboards_front_of_a_bilevel_study_is_its_archive(bilevel, page):
 
 def test_a_short_study_is_written_once_in_its_final_state(path, clock):
     study = race(path)
-    assert len(updates_in(path)) == len(figures_in(study)) == 3
+    assert len(updates_in(path)) == len(figures_in(study)) == 5
     assert figures_in(study)["progress"]["data"][-1]["y"] == list(plot_progress(study).data[-1].y)
     race(path)
-    assert len(updates_in(path)) == 3
+    assert len(updates_in(path)) == 5
 
 
-def test_slow_races_are_each_shown_as_they_end(path, clock):
-    seen = []
+def test_the_first_race_is_shown_while_it_runs_against_the_whole_budget(path, clock):
+    study, notes = new_study("irace", storage=optuna_race.open_journal(path)), []
 
-    def look(study):
-        seen.append(
-            sum(
-                t["type"] == "heatmap" for t in figures_in(study).get("races", {"data": []})["data"]
-            )
-        )
+    def slow(*arguments):
+        notes.append(optuna_dashboard.get_note(study))
+        if len(notes) == 4:
+            raise KeyboardInterrupt
+        clock.now += 60
+        return run(*arguments)
 
-    race(path, 4, callbacks=[look, clock.passing(60)])
-    assert seen == [0, 1, 2, 3]
+    with pytest.raises(KeyboardInterrupt):
+        optuna_race.optimize(study, objective_of(slow), max_runs=500, baseline=BASELINE)
+    assert [re.search(r"(\d+) of 500 runs", note)[1] for note in notes] == ["0", "1", "2", "3"]
+    assert f"Trial {optuna_race.elites(study)[0].number} leads" in notes[-1]
+    assert "Hyperparameter Importance" in notes[0]
+    assert figures_in(study)["progress"]["layout"]["xaxis"]["range"][1] >= 500
+
+
+@pytest.mark.parametrize("storage", ["journal", "sqlite"])
+def test_held_out_results_appear_and_go_stale_and_a_users_note_is_kept(storage, path):
+    storage = optuna_race.open_journal(path) if storage == "journal" else f"sqlite:///{path}"
+    study, objective = new_study(n_candidates=4, storage=storage), objective_of()
+    optuna_dashboard.save_note(study, "Mine, " * 1000)
+    optuna_race.optimize(study, objective, n_races=1, baseline=BASELINE)
+    optuna_race.validate(study, objective, range(10, 15))
+    optuna_race.ablation(study, objective, range(10, 12))
+
+    def titles():
+        figures = figures_in(study)
+        return [figures[name]["layout"]["title"]["text"] for name in ("validation", "ablation")]
+
+    assert titles() == ["Validation", "Ablation"]
+    assert "In the validation on 5 instances" in optuna_dashboard.get_note(study)
+    optuna_dashboard.save_note(study, optuna_dashboard.get_note(study) + "and more.")
+    optuna_race.optimize(study, objective, n_races=2)
+    assert titles() == ["Validation (stale)", "Ablation (stale)"]
+    note = optuna_dashboard.get_note(study)
+    assert note.endswith("Mine, " * 1000 + "and more.")
+    assert note.count("Budget used") == 1
+    assert "2 of 2 races" in note
+
+
+def test_every_attribute_fits_mysql_and_markup_in_the_note_stays_text(path):
+    names = [MARKUP + "![](http://example.org/x.png)", *(f"{i}" + '"😀' * 150 for i in range(45))]
+    objective = optuna_race.RaceObjective(
+        lambda trial: [trial.suggest_float(name, 0, 1) for name in names],
+        lambda x, instance, seed: x[0] + instance,
+        range(3),
+    )
+    study = new_study(n_candidates=30, storage=optuna_race.open_journal(path))
+    optuna_race.optimize(study, objective, n_races=1)
+    attrs = study._storage.get_study_system_attrs(study._study_id)
+    assert max(len(json.dumps(value)) for value in attrs.values()) < 65_535
+    prose = re.sub(r"(?m)^- `.*", "", optuna_dashboard.get_note(study))
+    assert "\\<a href" in prose
+    assert not re.search(r"(?<!\\)[<\[]|http://", prose)
 
 
 def test_updates_pause_for_fifty_times_as_long_as_they_took(path, clock, monkeypatch):
@@ -139,13 +190,16 @@ def test_updates_pause_for_fifty_times_as_long_as_they_took(path, clock, monkeyp
 
     monkeypatch.setattr(_dashboard, "View", slow_view)
     race(path, 12, 3, callbacks=[clock.passing(10)])
-    assert starts == [10, 61, 112, 123]
+    assert starts == [0, 11, 62, 113, 124]
 
 
 def test_the_journal_grows_by_the_allowance_and_no_more(path, clock, monkeypatch):
     monkeypatch.setattr(_dashboard, "_BYTES_AT_FIRST", 0)
     study = race(path, 30, 4, callbacks=[clock.passing(6)])
-    written = sum(len(*json.loads(line)["system_attr"].values()) for line in updates_in(path))
+    lines = [
+        line for line in path.read_text().splitlines() if re.search("plot_data|note_str", line)
+    ]
+    written = sum(len(*json.loads(line)["system_attr"].values()) for line in lines)
     one_update = len(json.dumps(figures_in(study), separators=(",", ":")))
     earned = 40 * len(optuna_race.runs(study)) + 20 * clock.now
     assert earned / 2 < written < earned + 2.5 * one_update
@@ -180,8 +234,9 @@ def test_each_objective_gets_figures_of_its_own(path):
     study = new_study(storage=optuna_race.open_journal(path), directions=["minimize"] * 2)
     optuna_race.optimize(study, objective_of(run_two), max_runs=80)
     figures = figures_in(study)
-    assert figures.keys() == {n + end for n in ("progress", "races", "ranks") for end in ("", "-1")}
-    assert figures["progress-1"]["layout"]["yaxis"]["title"]["text"].startswith("cost_1")
+    names = "progress", "importances", "effects", "races", "ranks"
+    assert figures.keys() == {n + end for n in names for end in ("", "-1")} | {"front"}
+    assert figures["progress-1"]["layout"]["yaxis"]["title"]["text"].endswith("cost_1")
 
 
 def test_the_feed_is_a_callback_for_study_optimize(tmp_path, clock):

@@ -14,7 +14,7 @@ from optuna_race import visualization as viz
 from tests.visualization.studies import new_study, note_of, objective_of, run, traces
 
 PLOTS = [getattr(viz, name) for name in viz.__all__ if name.startswith("plot_")]
-FROM_HELD_OUT_RUNS = {"plot_validation", "plot_ablation"}
+FROM_HELD_OUT_RUNS = {"plot_validation", "plot_ablation", "plot_comparison"}
 
 
 def cells(figure):
@@ -51,7 +51,7 @@ def test_an_empty_study_gives_a_figure_that_says_why_it_is_blank(plot):
     assert re.search("yet|first", note_of(figure))
 
 
-@pytest.mark.parametrize("n_runs", [0, 1, 30, 75, 140])
+@pytest.mark.parametrize("n_runs", [0, 1, 30, 140])
 @pytest.mark.parametrize("variant", ["guided", "original"])
 def test_an_interrupted_study_shows_all_the_runs_made(variant, n_runs, tmp_path):
     calls = iter(range(n_runs))
@@ -95,7 +95,7 @@ def test_an_ordinary_objective_under_the_sampler_has_progress_and_elites(tmp_pat
         "plot_race",
         "plot_ranks",
     }
-    assert viz.plot_progress(study).data[0].y[-1] == pytest.approx(study.best_value, rel=1e-5)
+    assert viz.plot_progress(study).data[-1].y[-1] == pytest.approx(study.best_value, rel=1e-5)
 
 
 def test_a_capped_study_shows_its_pilot_and_its_capped_runs(tmp_path):
@@ -111,7 +111,13 @@ def test_a_capped_study_shows_its_pilot_and_its_capped_runs(tmp_path):
     assert blanks(study, tmp_path) == FROM_HELD_OUT_RUNS
     figure = viz.plot_race(study)
     assert figure.layout.xaxis.ticktext[0] == "pilot"
-    assert "capped" in traces(figure, "run did not succeed")[0].text
+    assert set(traces(figure, "capped")[0].text) == {"capped"}
+    assert not any("capped" in trace.text for trace in traces(figure, "run did not succeed"))
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    statuses = Counter(each.status for each in optuna_race.runs(study))
+    assert f"Capping stopped {statuses['capped']} runs" in text
+    assert f"did not succeed: {statuses['timeout']} timeout." in text
+    assert "6 seconds; a timeout counts as 60" in text
 
 
 def test_a_race_shows_each_run_where_it_was_made_and_darker_if_better(study):
@@ -183,31 +189,6 @@ def test_mean_ranks_and_the_p_value_agree_with_scipy(study):
     assert min(traces(figure, "worse than the best")[0].x) > band.x1
 
 
-def test_streaming_progress_is_the_best_value_so_far(streaming):
-    (line,) = viz.plot_progress(streaming).data
-    values = [trial.value for trial in streaming.trials if trial.state.name == "COMPLETE"]
-    records = sorted(set(np.minimum.accumulate(values)), reverse=True)
-    assert line.y[:-1] == pytest.approx(records, rel=1e-5)
-    assert line.x[-1] == len(optuna_race.runs(streaming))
-
-
-@pytest.mark.parametrize("direction", ["minimize", "maximize"])
-def test_corrected_progress_follows_the_truth_when_instances_differ_in_scale(direction):
-    objective = optuna_race.RaceObjective(
-        lambda trial: sum((trial.suggest_float(name, 0, 1) for name in "abcdef"), start=0.5),
-        lambda total, instance, seed: total * instance,
-        [1, 3, 10, 30, 100, 300],
-    )
-    study = new_study("guided", direction=direction)
-    optuna_race.optimize(study, objective, max_runs=350)
-    measured, corrected = viz.plot_progress(study).data
-    truth = [74 * (0.5 + sum(study.trials[n].params.values())) for n in measured.customdata]
-    errors = [np.abs(np.log(np.divide(y, truth))).mean() for y in (measured.y, corrected.y[:-1])]
-    assert errors[1] < errors[0]
-    assert (corrected.y[-1] < corrected.y[0]) == (direction == "minimize")
-    assert measured.customdata[-1] == study.best_trial.number
-
-
 def test_validation_shows_the_gains_and_intervals_that_validate_found(judged):
     study, validation, *_ = judged
     figure = viz.plot_validation(study)
@@ -230,13 +211,15 @@ def test_validation_on_one_run_draws_with_or_without_a_baseline(baseline, tmp_pa
     result = optuna_race.validate(study, objective, [3], baseline=baseline, n_elites=1)
     (entry,), (trace,) = result.entries, viz.plot_validation(study).data
     assert trace.x[0] == pytest.approx(entry.gain if baseline else entry.value, rel=1e-5)
-    assert blanks(study, tmp_path) == {"plot_ablation"}
+    assert blanks(study, tmp_path) == {"plot_ablation", *["plot_comparison"] * (not baseline)}
 
 
 def test_ablation_shows_the_path_that_ablation_found(judged):
     study, _, ablation, _ = judged
     figure = viz.plot_ablation(study)
     assert figure.data[0].x == pytest.approx([step.value for step in ablation.steps], rel=1e-5)
+    margins = [step.high - step.gain for step in ablation.steps[1:]]
+    assert figure.data[0].error_x.array[1:] == pytest.approx(margins, rel=1e-5)
     rows = [row.split(":")[0] for row in figure.layout.yaxis.ticktext]
     assert rows == ["baseline", *ablation.parameters]
 

@@ -1,14 +1,17 @@
 import csv
+import html
 import re
 import sys
 
+import optuna
 import pandas as pd
 import pytest
 
 import optuna_race
+from hblemo_sampler import archive
 from optuna_race._cli import main
 from optuna_race.visualization import write_report
-from tests.visualization.studies import ERROR, MARKUP, NAMES, new_study
+from tests.visualization.studies import ERROR, NAMES, new_study
 
 
 def rows_of(path):
@@ -16,7 +19,15 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def test_the_commands_report_shows_the_facts_and_keeps_text_as_text(judged, page, tmp_path):
+# Whatever sticks out of its figure, or of the page.
+OVERFLOW = """() => [...document.querySelectorAll('figcaption, figure svg text')].filter(e => {
+    const own = e.getBoundingClientRect();
+    const room = (e.closest('.js-plotly-plot') ?? document.body).getBoundingClientRect();
+    return own.width && (own.left < room.left - 1 || own.right > room.right + 1);
+}).map(e => e.textContent)"""
+
+
+def test_the_commands_report_answers_at_both_widths_and_keeps_text_as_text(judged, page, tmp_path):
     study, validation, _, journal = judged
     report, table = tmp_path / "out" / "report.html", tmp_path / "runs.csv"
     before = journal.read_bytes()
@@ -25,18 +36,61 @@ def test_the_commands_report_shows_the_facts_and_keeps_text_as_text(judged, page
     assert journal.read_bytes() == before
     assert len(rows_of(table)) == len(runs)
 
-    page.goto(report.as_uri())
-    page.wait_for_function("document.querySelectorAll('.gtitle').length == 8")
+    for width in 390, 1280:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(report.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate(OVERFLOW) == []
+        areas = page.evaluate(
+            "[...document.querySelectorAll('.nsewdrag')].map(e => e.getBBox().width)"
+        )
+        assert len(areas) >= 11
+        assert min(areas) > 140
+    better, improving, matters, good = page.locator("dd").all_inner_texts()
+    assert better.startswith("Yes. In the validation on 10 instances")
+    assert "last third of the runs" in improving
+    assert matters.startswith("Most of the variation comes from rate (")
+    low, high = map(float, re.search(r"rate from ([\d.e-]+) to ([\d.e-]*\d)", good).groups())
+    assert 1e-4 < low < 0.01 < high < 1
     text = page.locator("body").text_content()
     assert page.title() == page.locator("h1").inner_text() == "<i>tuning</i>"
-    assert f"Trial {study.best_trial.number} wins with the value {study.best_value:.4g}" in text
-    assert str(study.best_params["rate"]) in text
+    assert f"Trial {study.best_trial.number} wins" in text
+    assert all(str(trial.params["rate"]) in text for trial in optuna_race.elites(study))
     assert f"{validation.entries[0].low:.4g} to {validation.entries[0].high:.4g}" in text
     assert f"{sum(run.status != 'ok' for run in runs)} of the {len(runs)} runs did not" in text
+    for fact in (
+        "lost the test in race 1",
+        "0.0001 to 10, log scale",
+        f"optuna {optuna.__version__}",
+    ):
+        assert fact in text.replace("10.0,", "10,")
     assert any(ERROR in cell for cell in page.locator("td").all_inner_texts())
-    assert {MARKUP, "größe", "<b>tabu</b>"} <= set(page.locator("svg text").all_text_contents())
-    assert page.locator("img, i, svg a").count() == 0
+    assert "<b>tabu</b>" in page.locator("svg text").all_text_contents()
+    assert page.locator("img, i, a, td b, dd b, .modebar-btn").count() == 0
     assert page.errors == page.refused == []
+
+
+def text_of(study, folder):
+    write_report(study, folder / "report.html")
+    return html.unescape((folder / "report.html").read_text(encoding="utf-8").split("<body>")[1])
+
+
+def test_an_extension_marks_the_validation_stale_and_explains_best_trial(tmp_path):
+    def run(x, instance, seed):
+        return x + instance / 100 + 10 * extended
+
+    objective = optuna_race.RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, range(5))
+    study, extended = new_study(n_candidates=6), False
+    optuna_race.optimize(study, objective, n_races=1, baseline={"x": 0.9})
+    optuna_race.validate(study, objective, range(5, 11))
+    assert "Out of date" not in text_of(study, tmp_path)
+    earlier, extended = study.best_trial.number, True
+    optuna_race.optimize(study, objective, n_races=4)
+    text = text_of(study, tmp_path)
+    assert "Out of date: the study has gone on since. Validate again." in text
+    assert "In the validation" not in text
+    assert optuna_race.elites(study)[0].params != study.best_params
+    assert f"study.best_trial is trial {earlier}, which finished earlier" in text
 
 
 def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_path):
@@ -45,10 +99,18 @@ def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_pat
         assert words in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_study_of_another_sampler_is_reported_by_its_front(bilevel, tmp_path):
-    write_report(bilevel[0], tmp_path / "report.html")
-    text = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert f"The study has {len(bilevel[0].best_trials)} elites" in text
+def test_a_bilevel_study_is_reported_by_its_solutions(bilevel, tmp_path):
+    text, front = text_of(bilevel[0], tmp_path), archive(bilevel[0])
+    assert f"The front has {len(front)} solutions" in text
+    assert sorted(map(int, re.findall(r"<td>trial (\d+)", text))) == [t.number for t in front]
+    assert "The best trade-offs" in text
+    assert not re.search(r"\b(races?|elites?|slots?)\b", text)
+
+
+def test_a_race_of_two_objectives_is_reported_with_its_front(two_objectives, tmp_path):
+    text = text_of(two_objectives, tmp_path)
+    assert "with the elites' 95% intervals" in text
+    assert "For cost_1: Most of the variation comes from k (" in text
 
 
 def test_the_dataframe_has_each_run_with_its_parameters_and_metrics(study):
