@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from optuna_race._analysis.record import Indices
+from optuna_race._analysis.record import Costs, Indices
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._variants.guided.process import Observations, inverse
 
-_SWEEPS = 12
+_SWEEPS, _RIDGE = 10, 0.01
 # With fewer repeats of instances, what a seed adds cannot be told from what an instance does.
 _MIN_REPEATS = 4
 _USUAL_SLOT_VARIANCE = 0.1
@@ -87,20 +87,27 @@ def seeds_are_known(instance_of: Indices) -> bool:
     return bool(len(instance_of) - instance_of.max() - 1 >= _MIN_REPEATS)
 
 
-def two_way_fit(who: Indices, slot: Indices, scores: Floats) -> tuple[Floats, Floats]:
-    """Each slot's mean without its candidates' effects, and each run's error."""
-    n_own, n_slot = np.bincount(who), np.bincount(slot)
+def two_way_fit(costs: Costs, scores: Floats) -> tuple[Floats, Floats]:
+    """Each slot's mean without its candidates' effects, and each run's error.
+
+    Few candidates link one race to the next, so slots alone would take the search's progress for
+    their own. The fit therefore starts from the instances, which come round again.
+    """
+    who, n_own = costs.who, np.bincount(costs.who)
     effects = np.zeros(len(n_own))
-    for _ in range(_SWEEPS):
-        means = np.bincount(slot, scores - effects[who]) / n_slot
-        effects = np.bincount(who, scores - means[slot]) / (n_own + 0.1)
-    return means, scores - effects[who] - means[slot]
+    for groups in costs.instance_of[costs.slot], costs.slot:
+        sizes = np.bincount(groups)
+        for _ in range(_SWEEPS):
+            means = np.bincount(groups, scores - effects[who]) / sizes
+            effects = np.bincount(who, scores - means[groups]) / (n_own + _RIDGE)
+    return means, scores - effects[who] - means[costs.slot]
 
 
-def fit_offsets(who: Indices, slot: Indices, instance_of: Indices, scores: Floats) -> Offsets:
+def fit_offsets(costs: Costs, scores: Floats) -> Offsets:
     """The variances by moments."""
+    who, slot, instance_of = costs.who, costs.slot, costs.instance_of
     n_own, n_slot = np.bincount(who), np.bincount(slot)
-    means, errors = two_way_fit(who, slot, scores)
+    means, errors = two_way_fit(costs, scores)
     noise = max(errors @ errors / max(1, len(who) - len(n_own) - len(n_slot)), 1e-12)
     repeats = np.bincount(instance_of)
     levels = np.bincount(instance_of, means) / repeats

@@ -43,7 +43,7 @@ class Surface:
             scores = _normal_scores(costs.slot, self.values)
         else:
             scores = self._soften(self.compress(self.values))
-            self.offsets = fit_offsets(costs.who, costs.slot, costs.instance_of, scores)
+            self.offsets = fit_offsets(costs, scores)
         self.spread = max(float(self._aligned(scores).std()), 1e-12)
         self.scores: Floats = scores
 
@@ -126,7 +126,7 @@ class Surface:
     def _aligned(self, scores: Floats) -> Floats:
         """Without what their slots add."""
         costs = self.costs
-        return np.asarray(scores - two_way_fit(costs.who, costs.slot, scores)[0][costs.slot])
+        return np.asarray(scores - two_way_fit(costs, scores)[0][costs.slot])
 
 
 def _window(candidates: list[int], wanted: Sequence[int]) -> Indices:
@@ -151,7 +151,7 @@ def _unit(costs: Costs, values: Floats, aggregate: str) -> float:
         units = np.array([sizes.min() / 1000])
 
     def misfit(unit: float) -> float:
-        errors = two_way_fit(costs.who, costs.slot, np.arcsinh(values / unit))[1]
+        errors = two_way_fit(costs, np.arcsinh(values / unit))[1]
         return float(np.log(errors.std() + 1e-12) + np.log(np.hypot(values, unit)).mean())
 
     return float(min(np.maximum(units, sizes.max() / _WIDEST_RATIO), key=misfit))

@@ -59,6 +59,7 @@ class View:
         self.lock_step = record.reader.lock_step
         self.budget: dict[str, float] = record.reader.method.get("budget", {})
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
+        self.naming = stored.naming_of(self.attrs)
         self.elites = record.elites
         self.closing_races: set[int] = set()
         # Another process may be racing on, so each is read before those that it refers to.
@@ -107,7 +108,10 @@ class View:
 
     def name(self, trial: int) -> str:
         """What every figure and sentence calls a trial's configuration."""
-        return f"trial {trial}"
+        return f"{self.naming.noun} {self.number(trial)}"
+
+    def number(self, trial: int) -> int:
+        return self.naming.number(trial, stored.candidate_of(self.trials[trial]))
 
     def name_of(self, candidate: int) -> str:
         return self.name(self.record.trial_of[candidate])
