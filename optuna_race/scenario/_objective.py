@@ -29,12 +29,16 @@ class _ScenarioProblem(Problem):
         run = super().settle(job, outcome, trial, race, n_objectives)
         if self.on_run is not None:
             self.on_run(job, outcome)
-        # Without boundPar, irace leaves the penalty to the runner.
-        own_penalty = self.penalty == 1 and self.scenario.keeps_penalties
-        if own_penalty and run.status in ("timeout", "capped") and outcome.status == "ok":
-            assert outcome.costs is not None
-            return run._replace(cost=max(run.cost, *outcome.costs))
-        return run
+        if run.status not in ("timeout", "capped") or outcome.status != "ok":
+            return run
+        assert outcome.costs is not None and self.cutoff is not None
+        if outcome.costs[0] < self.cutoff or not self.scenario.keeps_penalties:
+            return run
+        # Whatever the bound was, the runner says that the run is lost. Without boundPar, irace
+        # also leaves it to say how badly.
+        return run._replace(
+            status="timeout", cost=outcome.costs[0] if self.penalty == 1 else run.cost
+        )
 
 
 class ScenarioObjective(RaceObjective):
