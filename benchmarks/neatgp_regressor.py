@@ -35,15 +35,15 @@ FIRST_SEED = 100
 def problems(equations: list[Equation]) -> Iterator[tuple[str, str, Split]]:
     for equation in equations:
         yield "Feynman", equation["name"], draw(equation, FIRST_SEED)
-    for equation in equations:
-        if equation not in tuning_half(equations):
-            yield "Feynman, 1% noise", equation["name"], draw(equation, FIRST_SEED, 0.01)
     for seed in range(FIRST_SEED, FIRST_SEED + 5):
         X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=seed)
         yield "diabetes", str(seed), (X, y, X_test, y_test)
     for seed in range(FIRST_SEED, FIRST_SEED + 5):
         X, y = make_friedman1(1500, noise=1.0, random_state=seed)
         yield "Friedman 1", str(seed), (X[:500], y[:500], X[500:], y[500:])
+    for equation in equations:
+        if equation not in tuning_half(equations):
+            yield "Feynman, 1% noise", equation["name"], draw(equation, FIRST_SEED, 0.01)
 
 
 def operon(generations: int) -> Operon:
@@ -69,11 +69,15 @@ def measure(model: Any, split: Split) -> dict[str, Any]:
     return {"r2": r2, "seconds": seconds}
 
 
-def fits(split: Split, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """pyoperon gets as many generations as its pace so far fits into our time."""
+def fits(group: str, split: Split, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """On noisy data, pyoperon gets as many generations as its pace so far fits into our time."""
     ours = NeatGPRegressor(random_state=FIRST_SEED)
     row = measure(ours, split)
     yield {"system": "NeatGPRegressor", **row, "nodes": ours.size_}
+    paper = NeatGPRegressor(search="paper", random_state=FIRST_SEED)
+    yield {"system": 'search="paper"', **measure(paper, split), "nodes": paper.size_}
+    if group == "Feynman":
+        return
 
     paced = [fit for fit in earlier if fit["system"] == "pyoperon"]
     pace = (0.04 + sum(f["seconds"] for f in paced)) / (1 + sum(f["generations"] for f in paced))
@@ -82,8 +86,6 @@ def fits(split: Split, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]
     sizes = {"nodes": peer.stats_["model_complexity"], "length": peer.stats_["model_length"]}
     yield {"system": "pyoperon", **row, **sizes, "generations": generations}
 
-    paper = NeatGPRegressor(search="paper", random_state=FIRST_SEED)
-    yield {"system": 'search="paper"', **measure(paper, split), "nodes": paper.size_}
     linear = measure(LinearRegression(), split)
     yield {"system": "linear regression", **linear, "nodes": 4 * split[0].shape[1] + 1}
 
@@ -116,7 +118,9 @@ def main() -> None:
         for group, name, split in problems(equations):
             earlier = [row for row in rows if row["group"] == group]
             if all(row["problem"] != name for row in earlier):
-                new = [{"group": group, "problem": name, **row} for row in fits(split, earlier)]
+                new = [
+                    {"group": group, "problem": name, **row} for row in fits(group, split, earlier)
+                ]
                 print(*map(json.dumps, new), sep="\n", file=file, flush=True)
                 rows += new
 

@@ -96,7 +96,7 @@ class NeatGPRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         functions: Sequence[str] | None = None,
         max_size: int | None = None,
         max_time: float | None = None,
-        n_restarts: int = 40,
+        n_restarts: int = 30,
         n_refinements: int = 80,
         p_crossover: float = 0.7,
         beta: float = 0.5,
