@@ -6,6 +6,7 @@ import os
 import subprocess
 import warnings
 from functools import cache
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -134,9 +135,12 @@ def _irace(scenario: Scenario, options: str, seed: int) -> Config:
         return scenario.cost(settings, scenario.train[int(index) - 1], int(run_seed))
 
     table = "\\n".join(p.irace_line() for p in scenario.parameters).replace('"', '\\"')
+    # irace rounds to 4 digits by default, and refuses a bound that needs more.
+    bounds = [bound for p in scenario.parameters if p.kind == "r" for bound in p.domain]
+    digits = next(n for n in count(4) if all(round(bound, n) == bound for bound in bounds))
     kind, text = _exchange(
-        f'list(parameters = readParameters(text = "{table}"), instances = 1:{scenario.n_train}, '
-        f"seed = {seed + 1}, {options})"
+        f'list(parameters = readParameters(text = "{table}", digits = {digits}), '
+        f"instances = 1:{scenario.n_train}, seed = {seed + 1}, {options})"
     )
     while kind == "run":
         kind, text = _exchange(" ".join(repr(answer(request)) for request in text.split(";")))
