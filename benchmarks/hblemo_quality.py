@@ -23,7 +23,7 @@ from hblemo_sampler._algorithm.engine import Options
 
 RESULTS = Path(__file__).parent / "results" / "hblemo_quality.jsonl"
 METHODS = ("frugal", "published", "nested")
-# About the most that `frugal` spends on any problem.
+# Twice the most that `frugal` spends on any problem.
 NESTED_FOLLOWER_LIMIT = 600_000
 
 
@@ -112,7 +112,7 @@ def print_table(results: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", nargs="+", choices=BUDGETS, default=list(BUDGETS)[:7])
+    parser.add_argument("--problems", nargs="+", choices=BUDGETS, default=list(BUDGETS)[:8])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["frugal", "nested"])
     parser.add_argument("--seeds", type=int, default=11, help="0 only prints the table")
     arguments = parser.parse_args()
