@@ -1,6 +1,6 @@
 """R irace and optuna-race on the same scenario folder.
 
-    python -m benchmarks.scenario_irace quality [--seeds 5] [--rscript PATH]
+    python -m benchmarks.scenario_irace quality [--seeds 5] [--tuners NAME ...] [--rscript PATH]
     python -m benchmarks.scenario_irace overhead [--rscript PATH]
 
 `quality` tunes examples/scenario and scores each winner on its test instances, with common seeds.
@@ -66,9 +66,9 @@ def held_out_length(arguments: list[str]) -> float:
     )
 
 
-def quality(n_seeds: int, rscript: str) -> None:
+def quality(n_seeds: int, tuners: list[str], rscript: str) -> None:
     print(f"starting point: {held_out_length(STARTING_POINT):.0f}", flush=True)
-    for tuner in (TUNERS[0], TUNERS[-1]):
+    for tuner in tuners:
         lengths = []
         for seed in range(1, n_seeds + 1):
             with tempfile.TemporaryDirectory() as scratch:
@@ -100,9 +100,10 @@ def main() -> None:
     parser.add_argument("measure", choices=["quality", "overhead"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--rscript", default="Rscript", help="of an R that has the irace package")
+    parser.add_argument("--tuners", nargs="+", choices=TUNERS, default=[TUNERS[0], TUNERS[-1]])
     arguments = parser.parse_args()
     if arguments.measure == "quality":
-        quality(arguments.seeds, arguments.rscript)
+        quality(arguments.seeds, arguments.tuners, arguments.rscript)
     else:
         overhead(arguments.rscript)
 

@@ -12,6 +12,7 @@ from optuna_race._analysis.ablation import ablation as walk
 from optuna_race._cli import printing, setting_up
 from optuna_race._cli.log import logging_for
 from optuna_race._core.log import logger
+from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race.scenario._kept_runs import held_out_objective
 from optuna_race.scenario._results import Json, finite
@@ -45,6 +46,9 @@ def ablation(arguments: argparse.Namespace, ranks: Executor | None) -> None:
                 seed=scenario.settings.seed or 0,
                 executor=pool,
             )
+    start, end = (_called(who) for who in (arguments.source, arguments.target))
+    path = stored.read_attrs(Store(study))[stored.ABLATION]
+    stored.write_attr(Store(study), stored.ABLATION, path | {"start": start, "end": end})
     result = {key: summary[key] for key in ("study", "journal")} | {
         "instances": [instance.name for instance in instances],
         "n_repeats": effort.n_repeats,
@@ -53,7 +57,6 @@ def ablation(arguments: argparse.Namespace, ranks: Executor | None) -> None:
     if arguments.json:
         print(json.dumps(result, indent=2), flush=True)
         return
-    start, end = (_called(who) for who in (arguments.source, arguments.target))
     n_runs = len(instances) * effort.n_repeats
     print(f"From {start} to {end}, with {n_runs} runs a step on {where}")
     print(_table(result["steps"], start), flush=True)

@@ -19,7 +19,7 @@ from optuna_race._frontends.optimize import optimize
 from optuna_race.scenario import _testing
 from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._identity import StudyDiffers
-from optuna_race.scenario._results import Json, summary_of
+from optuna_race.scenario._results import Json, store_command_lines, summary_of
 from optuna_race.scenario._runner.protocol import RunnerError
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import search_for
@@ -43,6 +43,7 @@ def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
                 f"--warm-start {shlex.quote(str(journal))}."
             ) from None
         summary = summary_of(scenario, study, journal)
+        store_command_lines(study, summary)
         try:
             summary["test"] = _testing.after_tuning(scenario, study, pool)
         finally:

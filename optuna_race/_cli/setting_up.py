@@ -20,7 +20,7 @@ from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._files.options import OPTIONS, Settings
 from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._identity import StudyDiffers
-from optuna_race.scenario._results import Json, summary_of
+from optuna_race.scenario._results import Json, store_command_lines, summary_of
 from optuna_race.scenario._runner.process import ending_all
 from optuna_race.scenario._scenario import Scenario, load, scenario_file
 from optuna_race.scenario._study import find_study
@@ -81,6 +81,7 @@ def tuned(scenario: Scenario, arguments: argparse.Namespace) -> tuple[Scenario, 
             "scenario and the flags that it was tuned with."
         ) from None
     summary = summary_of(scenario, study, journal)
+    store_command_lines(study, summary)
     if any(trial.state != TrialState.COMPLETE for trial in elites(study)):
         warn("the tuning is not finished, so the configurations in the lead stand for its elites.")
     return scenario, study, summary

@@ -41,6 +41,7 @@ VALIDATION = "optuna_race:validation"
 ABLATION = "optuna_race:ablation"
 FIGURE = "dashboard:plot_data:optuna-race-"
 SCENARIO = "optuna_race:scenario:space"
+COMMAND_LINES = "optuna_race:scenario:command_lines"
 ENTRY = "optuna_race:entry"
 RUN = "optuna_race:run:"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from optuna_race._analysis.results import elites
 from optuna_race._core.naming import configuration_id
 from optuna_race._core.runs import RunTable, has_cost
 from optuna_race._core.values import comparable
+from optuna_race._study import stored
+from optuna_race._study.optuna_internals import Store
 from optuna_race._study.reader import StudyReader
 from optuna_race._study.stored import candidate_of
 from optuna_race.scenario._scenario import Scenario
@@ -62,6 +65,14 @@ def summary_of(scenario: Scenario, study: optuna.Study, journal: Path | None) ->
         "elites": entries,
         "test": None,
     }
+
+
+def store_command_lines(study: optuna.Study, summary: Json) -> None:
+    """For the report, which reads the study without its scenario."""
+    store = Store(study)
+    lines = {str(elite["id"]): shlex.join(elite["arguments"]) for elite in summary["elites"]}
+    if stored.read_attrs(store).get(stored.COMMAND_LINES) != lines:
+        stored.write_attr(store, stored.COMMAND_LINES, lines)
 
 
 def _check_winner(table: RunTable, trials: list[FrozenTrial]) -> None:

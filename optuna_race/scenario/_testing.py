@@ -43,6 +43,8 @@ def after_tuning(scenario: Scenario, study: optuna.Study, pool: Executor | None)
     names = [instance.name for instance in scenario.test_instances]
     asked = [[described(scenario, candidate_of(t), t.params) for t in trials], names]
     setting = [_data_key(scenario, store), scenario.baseline, scenario.settings["confidence"]]
+    # The report takes a test for stale once the study has grown.
+    setting.append(len(store.trials()))
     kept = read_attrs(store).get(_AFTER_TUNING)
     if kept and kept["asked"] == asked and not _has_failures(kept["result"]):
         if kept.get("setting") == setting:

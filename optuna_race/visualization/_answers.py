@@ -88,7 +88,7 @@ def cautions(view: View) -> Iterator[str]:
         )
     complete = [trial for trial in view.trials if trial.state == TrialState.COMPLETE]
     optunas = min(complete, key=lambda trial: view.signs[0] * trial.values[0], default=None)
-    if optunas is not None and stored.candidate_of(optunas) != winner:
+    if optunas is not None and not view.is_scenario and stored.candidate_of(optunas) != winner:
         yield (
             f"Optuna's study.best_trial is trial {optunas.number}, which finished earlier or "
             "was added from elsewhere. Its value is from other runs and does not compare. Use "

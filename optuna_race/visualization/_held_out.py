@@ -106,14 +106,18 @@ def draw_ablation(view: View) -> Sheet:
     if summary is None:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
     steps = summary["steps"]
-    end = "the target" if summary["trial"] is None else view.name(summary["trial"])
+    # The command says what it was asked to walk between.
+    start, end = summary.get("start", "the baseline"), summary.get("end", "the target")
+    end = end if summary["trial"] is None else view.name(summary["trial"])
     note = f"From the baseline to {end}, each step making the one change that gains most."
     has_intervals = steps[-1].get("low") is not None
     if has_intervals:
         note += " Bars are 95% intervals of the gain over the baseline, from "
         note += f"{counted(summary['n_instances'], 'instance')}. {ablation_of(summary).caution}"
-    sheet = _sheet("Ablation", note.strip(), view, 1.3 * len(steps), ablation_is_stale(view))
-    rows = named_ticks(["baseline", *(_change(*pair) for pair in pairwise(steps))], downwards=True)
+    note = note.strip().replace("the baseline", label(start, 80))
+    sheet = _sheet("Ablation", note, view, 1.3 * len(steps), ablation_is_stale(view))
+    first = label(start.removeprefix("the "), 24)
+    rows = named_ticks([first, *(_change(*pair) for pair in pairwise(steps))], downwards=True)
     for index, objective in enumerate(view.objectives):
         name = label(view.cost_names[objective])
         panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
@@ -123,8 +127,8 @@ def draw_ablation(view: View) -> Sheet:
             margins = column(steps[1:], "high", objective) - column(steps[1:], "gain", objective)
             bars = {"error_x": {"array": numbers([math.nan, *margins]), "color": BLUE}}
         clear = [step.get("clear", True) or step["parameter"] is None for step in steps]
-        if math.isfinite(start := float(values[0])):
-            panel.upright(start, start, line={"color": GREY, "width": 1, "dash": "dash"})
+        if math.isfinite(origin := float(values[0])):
+            panel.upright(origin, origin, line={"color": GREY, "width": 1, "dash": "dash"})
         panel.line(
             mode="lines+markers",
             x=numbers(values),

@@ -29,7 +29,15 @@ from optuna_race.visualization._held_out import (
     entries_of,
     validation_is_stale,
 )
-from optuna_race.visualization._page import definitions, figure, page, panels, paragraph, table
+from optuna_race.visualization._page import (
+    code,
+    definitions,
+    figure,
+    page,
+    panels,
+    paragraph,
+    table,
+)
 from optuna_race.visualization._progress import draw_progress
 from optuna_race.visualization._race import draw_telling_races
 from optuna_race.visualization._ranks import contest_of, draw_ranks
@@ -120,7 +128,8 @@ def _winner(view: View) -> list[str]:
         )
     header = [view.name(t.number) + " (baseline)" * (c == baseline) for c, t in columns.items()]
     names = list(dict.fromkeys(name for trial in columns.values() for name in trial.params))
-    labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), "value of the trial"]
+    own_value = f"own {view.measure(0)}" if view.is_scenario else "value of the trial"
+    labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), own_value]
     cells: list[list[Any]] = []
     for candidate, trial in columns.items():
         runs = view.runs_of.get(candidate, {}).values()
@@ -134,13 +143,23 @@ def _winner(view: View) -> list[str]:
             ]
         )
     text = (
-        "An estimate is over all training instances, with its 95% interval. A trial's own value "
-        "covers only its runs, and flatters those that were picked for it."
+        "An estimate is over all training instances, with its 95% interval. "
+        f"A {view.naming.noun}'s own value covers only its runs, and flatters those that were "
+        "picked for it."
     )
     if len(view.elites) > _MAX_ELITES:
         text += f" The table has the first {_MAX_ELITES} of {len(view.elites):,} elites."
     rows = zip([*labels, "runs", "failed runs", *names], *cells, strict=True)
-    return [figure(draw_front, view), paragraph(text), table(["", *header], rows)]
+    parts = [figure(draw_front, view), paragraph(text), table(["", *header], rows)]
+    return [*_command_line(view), *parts]
+
+
+def _command_line(view: View) -> list[str]:
+    winner = view.elites[0].number
+    line = view.attrs.get(stored.COMMAND_LINES, {}).get(str(view.number(winner)))
+    if line is None:
+        return []
+    return [paragraph(f"The runner gets these arguments for {view.name(winner)}:"), code(line)]
 
 
 def _against_the_baseline(view: View) -> list[str]:
@@ -154,14 +173,15 @@ def _against_the_baseline(view: View) -> list[str]:
 def _validation(view: View) -> list[str]:
     summary = view.attrs.get(stored.VALIDATION)
     if summary is None:
+        tool = "optuna-race test" if view.is_scenario else "optuna_race.validate"
         return [
             paragraph(
-                "The elites have not been validated. optuna_race.validate runs them beside a "
+                f"The elites have not been validated. {tool} runs them beside a "
                 "baseline on held-out instances."
             )
         ]
     entries = entries_of(summary)
-    header = ["", "held-out value", "failed runs"]
+    header = ["", "held-out mean cost" if view.is_scenario else "held-out value", "failed runs"]
     if entries[-1].trial is None:
         header += ["gain", f"{100 * summary['confidence']:g}% interval", ""]
     rows = [

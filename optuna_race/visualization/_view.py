@@ -98,6 +98,11 @@ class View:
         return bool(self.setup or self.races)
 
     @property
+    def is_scenario(self) -> bool:
+        """Its readers use the command, and know no trials."""
+        return stored.SCENARIO in self.attrs
+
+    @property
     def finished(self) -> bool:
         return bool(self.elites) and all(trial.state.is_finished() for trial in self.elites)
 

@@ -1,8 +1,12 @@
 import csv
+import html
+import re
+import shlex
 
 import pytest
 
 from optuna_race._cli import markup
+from tests.scenario.folders import PARAMETERS
 
 
 def test_report_writes_a_page_and_a_table(cli, tune, folder):
@@ -66,3 +70,20 @@ def test_users_text_stays_text_in_markup():
     ]
     last = markup.markdown(rows).splitlines()[2]
     assert " ".join(last.split()) == r"| \[x\]\|\<b\>\*y\* | --z 5% \$\&#{\\}\~^ w |"
+
+
+def test_the_report_names_configurations_as_the_terminal_does(cli, tune, folder, with_baseline):
+    folder.write("parameters.txt", 'tag "<b>" c (one)\n' + PARAMETERS)
+    folder.script("target-runner", "echo $7")
+    tune()
+    # An extended study's elites are in trials of other numbers.
+    result = tune("--max-experiments", 70)
+    cli("ablation", folder.path, "--from", 2)
+    cli("report", folder.path / "irace.journal")
+    page = (folder.path / "irace.html").read_text(encoding="utf-8").partition("<body>")[2]
+    winner, text = result["elites"][0], re.sub("<script.*?</script>", "", page, flags=re.S)
+    assert f"Configuration {winner['id']} wins" in text
+    assert f"<pre>{html.escape(shlex.join(winner['arguments']))}</pre>" in text
+    assert f"<td>{result['test']['baseline']['value']:.4g}</td>" in text
+    assert f"From configuration 2 to configuration {winner['id']}" in text
+    assert not re.search(r"trial \d|stale", page, flags=re.I)
