@@ -72,7 +72,7 @@ class PriorMean(NamedTuple):
         """The more the earlier studies explain, the less is expected to be left."""
         left = max(_LEAST_LEFT, 1 - float(self.weights.sum()) / _FULL_WEIGHT)
         shrink = [0.0 if name == "noise" else 2 * np.log(left) for name in SCALES]
-        return prior(n_parameters) + np.append(np.zeros(n_parameters), shrink)
+        return np.asarray(prior(n_parameters) + np.append(np.zeros(n_parameters), shrink))
 
     def mean(self, features: Features) -> Floats:
         assert features.rows is not None
