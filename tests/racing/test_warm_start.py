@@ -310,3 +310,23 @@ def test_the_refusal_to_add_to_a_study_names_the_way_that_works(changed):
     with pytest.raises(ValueError, match="`warm_start`"):
         raced(changed, 100, finished)
     assert raced(changed, warm_start=finished).trials[0].params == finished.best_params
+
+
+@pytest.mark.parametrize("max_runs", [1, 3, 12])
+def test_any_budget_and_a_single_old_trial_give_a_winner_that_ran_here(old, max_runs):
+    study = raced(max_runs=max_runs, warm_start=[with_values(({}, -99)), old])
+    ran = {run.trial for run in optuna_race.runs(study)}
+    assert study.best_trial.number in ran
+    assert study.best_value > 0
+
+
+def test_capped_and_failed_runs_are_taken_over_into_a_database(tmp_path):
+    def timed(config, instance, seed, *, context):
+        return math.nan if config["x"] < 0.15 else min(run(config, instance, seed), context.bound)
+
+    objective = RaceObjective(suggest, timed, [1, 2, 3], cutoff=12, penalty=10)
+    earlier = raced(objective, 120, capping=True)
+    assert {"capped", "failed"} <= {run.status for run in optuna_race.runs(earlier)}
+    study = new_study(storage=f"sqlite:///{tmp_path}/new.db")
+    raced(objective, 50, study, capping=True, warm_start=earlier)
+    assert earlier.best_params in [trial.params for trial in study.trials[:8]]
