@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import optuna
@@ -20,3 +21,13 @@ def quiet_optuna():
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     yield
     optuna.logging.set_verbosity(before)
+
+
+@pytest.fixture
+def log(caplog):
+    """The messages that a user sees at Optuna's default verbosity."""
+    optuna.logging.set_verbosity(optuna.logging.INFO)
+    logger = logging.getLogger("optuna")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

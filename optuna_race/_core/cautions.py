@@ -16,6 +16,7 @@ _MOST = 0.6
 _NEARLY_ALL = 0.95
 _MIN_COMPANY = 4
 _FAR_ABOVE = 5
+_MANY_INSTANCES = 40
 
 
 class Cautions:
@@ -36,7 +37,8 @@ class Cautions:
         if self._ties_pending:
             self._ties_pending = False
             _check_ties(table)
-        for objective in self._means:
+        met_enough = ending or len(table.solved) >= min(len(self._names), _MANY_INSTANCES)
+        for objective in self._means if met_enough else ():
             if found := _dominant(table, objective, len(self._names)):
                 self._means = []
                 names = " and ".join(repr(self._names[instance]) for instance in found[0])
@@ -78,5 +80,5 @@ def _dominant(table: RunTable, objective: int, n_instances: int) -> tuple[list[i
             # Instances that have not been met are taken to be like the rest.
             share = sum(top) / (sum(top) + sum(rest) / len(rest) * (n_instances - count))
             if share > _MOST and min(top) > max(top) / _FAR_ABOVE:
-                return largest[:count], share
+                return sorted(largest[:count]), share
     return None

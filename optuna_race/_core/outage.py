@@ -5,9 +5,8 @@ that succeeded earlier are made again as probes. If those fail too, the target i
 """
 
 from collections import deque
-from collections.abc import Iterable
 
-from optuna_race._core.runs import Run, broke
+from optuna_race._core.runs import Run, RunTable, broke
 
 FIRST_RUNS = 12
 """A target whose first this many runs all fail has never worked."""
@@ -26,7 +25,7 @@ class Outage(Exception):
 
 
 class OutageWatch:
-    def __init__(self, earlier: Iterable[Run] = ()) -> None:
+    def __init__(self, earlier: RunTable) -> None:
         self.clock = 0
         """Counts the results so far. Note it when a run begins."""
         self._doubts: deque[tuple[int, int, Run]] = deque()
@@ -36,7 +35,8 @@ class OutageWatch:
         self._good: deque[Run] = deque(maxlen=_PROBES)
         self._n_failed_probes = 0
         for run in earlier:
-            if not broke(run):
+            # One that has left the search space must not run again, even as a probe.
+            if not broke(run) and run.candidate in earlier.points:
                 self._note_success(run)
 
     @property

@@ -9,7 +9,6 @@ from scipy import sparse, special
 
 from optuna_race._core.statistics.ranks import Floats, Mask
 from optuna_race._core.variant import Evidence
-from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.process import Observations, inverse
 
 Indices = NDArray[np.intp]
@@ -127,4 +126,4 @@ def slot_scores(slots: Indices, costs: Floats) -> tuple[Floats, Floats]:
     excess[np.isinf(costs) & np.isfinite(costs[first])] = _MAX_OUTLIER
     beyond = np.log(excess.clip(1, _MAX_OUTLIER))
     back = np.argsort(order)
-    return scores[back], (K["out"] * beyond + K["dis"] * beyond**2)[back]
+    return scores[back], (_OUTLIER_WEIGHT * beyond + _FAR_OUTLIER_WEIGHT * beyond**2)[back]

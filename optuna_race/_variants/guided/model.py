@@ -8,7 +8,7 @@ what its rare disasters cost. Without evidence for them, the last two vanish.
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,51 +17,38 @@ from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.earlier import Predictions, PriorMean
 from optuna_race._variants.guided.evidence import Regression, Sample, run_scores, sample_of, window
-from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.layout import Features, Layout
 from optuna_race._variants.guided.process import SCALES, Process, learn, prior
 from optuna_race._variants.guided.risk import Risk
-from optuna_race._variants.guided.stakes import Stakes, stakes_of
+from optuna_race._variants.guided.stakes import stakes_of
+from optuna_race._variants.guided.weighted import weighted_corrections
 
 _FIRST_STEPS, _LATER_STEPS = 25, 8
 _MIN_SLOTS = 4
-# Instances whose weights vary less than this count as alike.
-_MIN_WEIGHT_VARIANCE = 0.15
-_AMPLITUDES = (0.03, 0.15, 0.7)
-# The gain in log likelihood at which instances are taken to disagree.
-_MIN_EVIDENCE = 3.0
 # These aggregates go by the order of the costs, so the size of an outlier does not matter.
 _BY_ORDER = ("rank", "median")
 
-
-class Disagreement(NamedTuple):
-    process: Process
-    factor: float
-    """From the sample's usual slot to the one that the aggregate goes by."""
+Parts = list[tuple[Process | PriorMean, float]]
+"""With the factors by which they add up."""
 
 
 class Objective:
-    """One direction of the study."""
+    """One direction of the study.
 
-    def __init__(
-        self,
-        usual: Process,
-        disagreement: Disagreement | None = None,
-        weights: dict[int, float] | None = None,
-        earlier: PriorMean | None = None,
-    ) -> None:
-        self.usual = usual
-        self.weights = weights if disagreement and weights else {}
-        """By instance, if instances of unlike weight disagree."""
-        self._parts: list[tuple[Process | PriorMean, float]] = [(usual, 1.0)]
-        self._parts += [disagreement] if disagreement else []
-        self._parts += [(earlier, 1.0)] if earlier else []
-        self.fitted: Floats = np.sum([factor * p.fitted for p, factor in self._parts], axis=0)
+    ``fitted`` has the candidates' likeliest scores, and ``cautious`` those to expect, which are
+    worse where a risk is little known. ``weights`` are set if some instances deserve more runs.
+    """
+
+    def __init__(self, parts: Parts, weights: dict[int, float] | None = None) -> None:
+        self._parts = parts
+        self.weights = weights or {}
+        self.fitted: Floats = np.sum([factor * p.fitted for p, factor in parts], axis=0)
         self.cautious = self.fitted
         self.risk: Risk | None = None
 
     def add_risk(self, risk: Risk) -> None:
         self.risk, self.fitted, self.cautious = risk, risk.fitted, risk.cautious
+        self.weights = risk.instance_weights(self.weights) or self.weights
 
     def mean(self, features: Features, cautious: bool = False) -> Floats:
         scores = np.sum([factor * p.mean(features) for p, factor in self._parts], axis=0)
@@ -115,29 +102,15 @@ class Model:
             settings = learn(layout, observed, settings, self._n_steps, centre).round(3)
         self._learnt.append(_pack(settings, layout))
         usual, stakes = Process(layout, observed, settings), None
+        parts: Parts = [(usual, 1.0), *([(earlier, 1.0)] if earlier else [])]
         if aggregate.name != "rank" and len(sample.instances) >= _MIN_SLOTS:
             stakes = stakes_of(sample, index, aggregate, evidence.signs[index])
         if stakes is None:
-            return Objective(usual, earlier=earlier)
-        objective = Objective(
-            usual, _disagreement(sample, scores, usual, stakes), stakes.weights, earlier
-        )
-        if K["risk"] and Risk.matters(stakes):
-            start = _unpack(old["risk"], layout) if "risk" in old else None
-            risk = Risk(layout, sample, stakes, objective.fitted, start, self._n_steps > 0)
-            objective.add_risk(risk)
-            self._learnt[-1]["risk"] = _pack(risk.settings, layout)
-            if K["hard"]:
-                k = np.bincount(sample.slots, stakes.disasters) / np.bincount(sample.slots)
-                w = {}
-                for i, r in list(zip(sample.instances.tolist(), k, strict=True))[len(k) // 4 :]:
-                    w.setdefault(i, []).append(r if r < 1 else 0)
-                w = {
-                    i: objective.weights.get(i, 1) * risk._scale + np.mean(r) * stakes.loss
-                    for i, r in w.items()
-                }
-                if np.std(list(w.values())) > 1.5 * np.mean(list(w.values())):
-                    objective.weights = w
+            return Objective(parts)
+        corrections = weighted_corrections(sample, scores, usual, stakes.weights)
+        objective = Objective([*parts, *corrections], stakes.weights if corrections else None)
+        if Risk.matters(stakes):
+            objective.add_risk(Risk(layout, sample, stakes, objective.fitted))
         return objective
 
 
@@ -149,28 +122,6 @@ def model_of(evidence: Evidence, settings: Any, wanted: Sequence[int] = ()) -> M
     model: Model = kept[1]
     missing = evidence.latest_race.keys() & set(wanted) - set(model.candidates)
     return Model(evidence, settings, wanted) if missing else model
-
-
-def _disagreement(
-    sample: Sample, scores: Floats, usual: Process, stakes: Stakes
-) -> Disagreement | None:
-    """How the scores that the first part leaves unexplained vary with an instance's weight."""
-    weights = np.array(list(stakes.weights.values()))
-    if weights.var() < _MIN_WEIGHT_VARIANCE or not K["interplay"]:
-        return None
-    # By its square root, or a single huge instance would be all that differs.
-    roots = np.sqrt([stakes.weights.get(i, np.median(weights)) for i in sample.instances.tolist()])
-    centre, scale = roots[sample.slots].mean(), roots[sample.slots].std() + 1e-9
-    observed = Regression(sample, (roots - centre) / scale).observations(
-        scores - usual.fitted[sample.who]
-    )
-    nothing, *tried = (usual.refitted(observed, amplitude) for amplitude in (0, *_AMPLITUDES))
-    best = max(tried, key=Process.log_likelihood)
-    if best.log_likelihood() < nothing.log_likelihood() + _MIN_EVIDENCE:
-        return None
-    return Disagreement(
-        best, float((np.average(np.sqrt(weights), weights=weights) - centre) / scale)
-    )
 
 
 def _pack(settings: Floats, layout: Layout) -> dict[str, Any]:

@@ -11,7 +11,6 @@ import numpy as np
 from optuna_race._core.capping import rounded
 from optuna_race._core.plan import RacePlan, Situation
 from optuna_race._core.variant import Evidence
-from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.tie_break import tie_break
 
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 16, 32
@@ -21,9 +20,10 @@ _RUNS_PER_SLOT = 300
 _MAX_SLOTS = 64
 # The open races hold this part of the budget. One race has a small part of that, since the next
 # cannot begin before all of its runs are in.
-_LAG_SHARE = 1 / 10
+_LAG_SHARE = 1 / 12
 _LARGEST_RACE, _SMALLEST_RACE = 1 / 40, 1 / 80
 _LAG_PER_WORKER = 12
+_CAPPED_SHORTENING = 3
 _CLOSING_SHARE = 0.08
 _FINALISTS, _MAX_FINALISTS = 5, 16
 _SLOTS_PER_FINALIST = 30
@@ -52,7 +52,7 @@ def lag(situation: Situation) -> int:
     # Races that go round the same slots would get each other's bounds.
     if situation.remaining is None or (situation.capped and situation.supply.deterministic):
         return 0
-    runs = int((situation.spent + situation.remaining) / K["lag"])
+    runs = int((situation.spent + situation.remaining) * _LAG_SHARE)
     if situation.n_workers is None:
         return runs
     return min(max(runs, situation.width - 1), _LAG_PER_WORKER * (situation.n_workers - 1))
@@ -220,12 +220,7 @@ class Planner:
         """Give half of a race to the instances that make up the aggregate, if they disagree."""
         now, n_kept = self._now, (len(slots) + 1) // 2
         # Under a budget of time such instances also cost as much more as they weigh.
-        if (
-            self._supply.block_size > 1
-            or now.by_target_time
-            or len(slots) < 2
-            or not K["oversample"]
-        ):
+        if self._supply.block_size > 1 or now.by_target_time or len(slots) < 2:
             return slots
         weights = self._advice().weights
         if not weights or len(slots) == self._supply.limit:
@@ -262,7 +257,7 @@ class Planner:
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
         now, limit = self._now, self._supply.limit
-        size = min(max(K["size"], now.spent // 400), _MAX_SIZE)
+        size = min(max(_USUAL_SIZE, now.spent // 400), _MAX_SIZE)
         if not now.n_done:
             size = max(24, 2 * now.n_parameters)
         size = size * min(self._evidence.n_objectives + 1, 4) // 2
@@ -276,6 +271,8 @@ class Planner:
             length = int(
                 min(max(length, fewest / size), self._total * _LARGEST_RACE / size, _MAX_SLOTS)
             )
+            # Bounds make a race wait for each of its slots, so short races keep more workers busy.
+            length //= _CAPPED_SHORTENING if now.capped else 1
         if limit is not None and limit <= _FEW_INSTANCES:
             return size, limit
         return size, max(self._shortest, self._whole(length))
@@ -285,13 +282,13 @@ class Planner:
         return self._supply.available(n_slots // block * block)
 
     def _n_finalists(self) -> int:
-        affordable = int(K["close"] * self._total / _SLOTS_PER_FINALIST)
+        affordable = int(_CLOSING_SHARE * self._total / _SLOTS_PER_FINALIST)
         count = min(max(_FINALISTS, affordable), _MAX_FINALISTS) * self._evidence.n_objectives
         return min(count, self._now.n_candidates or _MAX_CANDIDATES)
 
     def _reserve(self) -> int:
         finalists = self._n_finalists()
-        wanted = K["close"] * self._total * min(self._evidence.n_objectives, 2)
+        wanted = _CLOSING_SHARE * self._total * min(self._evidence.n_objectives, 2)
         least = min(finalists * (self._shortest + 2), self._total / 4)
         return int(min(max(wanted, least), finalists * self._supply.available(_MAX_CLOSING_SLOTS)))
 

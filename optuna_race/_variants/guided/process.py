@@ -41,7 +41,6 @@ def learn(
     start: Floats,
     n_steps: int,
     centre: Floats | None = None,
-    fixed_noise: bool = False,
 ) -> Floats:
     """Move the hyperparameters from ``start`` towards their posterior mode.
 
@@ -49,7 +48,6 @@ def learn(
     """
     centre = prior(len(layout.names)) if centre is None else centre
     spread = np.array([_RELEVANCE_SPREAD] * len(layout.names) + [1.0] * len(SCALES))
-    spread[-1] = 1e-6 if fixed_noise else 1
 
     def loss(deviations: Floats) -> tuple[float, Floats]:
         value, gradient = Process(layout, observed, centre + spread * deviations).surprise()

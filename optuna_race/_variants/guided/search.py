@@ -10,12 +10,11 @@ from scipy.spatial import distance
 from optuna_race._core.draws import Chooser
 from optuna_race._core.runs import Axis, Point
 from optuna_race._core.statistics.ranks import Floats, best_first
-from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.layout import Layout
 from optuna_race._variants.guided.model import Objective
 
 _PARENTS = 12
-_MIN_GAP = 0.5
+_OTHER_BASINS, _MIN_GAP = 4, 0.5
 _POOL = 200
 _UNIFORM_SHARE = 0.05
 _STEP = 0.2
@@ -85,7 +84,7 @@ class Search:
         places, n_leaders = self._layout.known.position[self.ranking], len(self._leaders)
         gaps = distance.cdist(places, places[:n_leaders]).min(axis=1)
         far, found = max(_MIN_GAP, float(np.median(gaps))), []
-        while len(found) < K["basins"] and (gaps > far).any():
+        while len(found) < _OTHER_BASINS and (gaps > far).any():
             found.append(int((gaps > far).argmax()))
             gaps = np.minimum(gaps, distance.cdist(places, places[found[-1:]])[:, 0])
         return np.asarray(self._layout.rows[[self.ranking[index] for index in found]])

@@ -12,11 +12,12 @@ from optuna_race._core.aggregates import Aggregate
 from optuna_race._core.statistics.ranks import Floats, Mask
 from optuna_race._core.values import failure_price
 from optuna_race._variants.guided.evidence import Indices, Sample, slot_quantiles
-from optuna_race._variants.guided.knobs import K
 
 # The spread of a slot is taken from its better runs, which no disaster reaches.
 _LOW, _TYPICAL, _HIGH = 0.1, 0.35, 0.6
 _NORMAL_DISTANCE = 1.53
+# A cost this many spreads beyond them is a disaster. An exponential tail rarely gets there.
+_FENCE = 10
 _MIN_COMPANY = 4
 _MAX_DISASTERS = 24
 # The least that a failure is worth, in units of the scores.
@@ -68,9 +69,9 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
         unit = (value(levels + share * steps) - base) / share
         if not (unit > 0 and np.isfinite(unit) and gains.sum() > 0):
             return None
-        weights = _smoothed(gains.clip(0), levels)
+        weights = _smoothed(gains.clip(0), levels, steps)
 
-        fence = high + K["thr"] * np.maximum(own, spread(typical))
+        fence = high + _FENCE * np.maximum(own, spread(typical))
         gave_up = (sample.timed_out | np.isinf(costs)) & (n_unfinished < sizes)[slots]
         disasters = (((costs > fence[slots]) & usable[slots]) | gave_up) & ~sample.capped
         losses = []
@@ -107,9 +108,11 @@ def _spread_by_level(levels: Floats, spreads: Floats) -> Callable[[Floats], Floa
     )
 
 
-def _smoothed(gains: Floats, levels: Floats) -> Floats:
+def _smoothed(gains: Floats, levels: Floats, spreads: Floats) -> Floats:
     """A median or a maximum reacts to one instance, but next time it may be a neighbour."""
     if (gains > 0).mean() < 0.5:
         places = np.argsort(np.argsort(levels, kind="stable")) / len(levels)
-        gains = np.exp(-0.5 * ((places[:, None] - places) / 0.2) ** 2) @ gains
+        by_place = (places[:, None] - places) / 0.2
+        by_level = (levels[:, None] - levels) / (np.abs(levels) / 3 + 3 * spreads)
+        gains = np.exp(-(by_place**2 + by_level**2) / 2) @ gains
     return np.asarray(gains / gains.mean())

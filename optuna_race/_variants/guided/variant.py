@@ -12,7 +12,6 @@ from optuna_race._core.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 from optuna_race._core.variant import Evidence, Round, TrialRules, Variant
 from optuna_race._variants.guided import plan as planning
-from optuna_race._variants.guided.knobs import K
 from optuna_race._variants.guided.model import Model, model_of, one_thread
 from optuna_race._variants.guided.roles import Roles
 from optuna_race._variants.guided.search import Search, near
@@ -101,7 +100,7 @@ class Guided(Variant):
             model = model_of(evidence, race.model, survivors)
             rows = np.searchsorted(model.candidates, survivors)
             survivors = [survivors[index] for index in best_first(model.fitted[rows])]
-        if last and race.slots and K["pick"]:
+        if last and race.slots:
             survivors = with_winner_first(evidence, survivors, model)
         return survivors[: race.plan.max_elites]
 
