@@ -50,11 +50,13 @@ def measure(folder: Path, variant: str, n_candidates: int | None, max_runs: int)
     total = seconds(race, study, optuna_race.RaceObjective(suggest, run, range(10)))
     last = seconds(feed.__exit__)
     lines = journal.read_bytes().splitlines()
-    fed = sum(len(line) for line in lines if b"dashboard:plot_data" in line)
+    fed = sum(len(line) for line in lines if b"dashboard:" in line)
     print(f"{len(optuna_race.runs(study))} runs, {len(spent)} races, {len(study.trials)} trials")
     print(f"tuning {total + last:.1f} s; feed {sum(spent):.2f} s and {last:.2f} s at the end")
     print(f"journal {journal.stat().st_size / 1e6:.1f} MB; feed {fed / 1e3:.0f} kB")
-    for name in "race", "ranks", "progress", "elite_density", "elite_radar", "instances":
+    for analyse in optuna_race.estimates, optuna_race.importances:
+        print(f"{analyse.__name__} {seconds(analyse, study):.2f} s")
+    for name in "progress", "race":
         print(f"plot_{name} {seconds(getattr(visualization, f'plot_{name}'), study):.2f} s")
     for write, name in (visualization.write_report, "a.html"), (optuna_race.export_csv, "a.csv"):
         taken = seconds(write, study, folder / name)

@@ -74,6 +74,7 @@ def draw_comparison(view: View, fewest: int = 1) -> Sheet:
         x_axis = titled("instances, by gain", showticklabels=False, showgrid=False)
         if n <= _MAX_NAMES:
             x_axis = named_ticks([label(found.names[i], 16) for i in order]) | {"showgrid": False}
+            x_axis["tickangle"] = -45 if sum(map(len, found.names)) > 25 else 0
         panel = sheet.panel(index, x_axis, y_axis | {"zerolinecolor": GREY})
         for legend, rows, colour in (
             ("better or equal", gain[order] >= 0, BLUE),

@@ -188,7 +188,7 @@ def draw_effect(
         own = texts.index(repr(own)) if repr(own) in texts else None
     elif getattr(effect.distribution, "log", False):
         decades = np.log10(x[-1] / x[0])
-        x_axis |= {"type": "log", "dtick": max(1, int(decades / 3)) if decades >= 2 else "D2"}
+        x_axis |= {"type": "log", "dtick": int(np.ceil(decades / 4)) if decades >= 2 else "D2"}
     panel = sheet.panel(index, x_axis, y_axis)
     _draw_tried(panel.underlay({"range": [0, 7 * max(1, *effect.n_tried)]}), x, effect)
     if effect.discrete:

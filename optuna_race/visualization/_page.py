@@ -18,10 +18,14 @@ body { font: 16px/1.5 Helvetica, Arial, sans-serif; color: #222; background: whi
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd; }
 dt { font-weight: bold; } dd { margin: 0 0 0.8em; }
 .caution { border-left: 4px solid #E69F00; padding-left: 0.7em; }
-.table { overflow-x: auto; margin: 1em 0; }
+/* A shadow shows that there is more to the right; the white scrolls over it at the end. */
+.table { overflow-x: auto; margin: 1em 0; background:
+         linear-gradient(to left, white 14px, transparent) right / 30px 100% no-repeat local,
+         linear-gradient(to left, #aaa, transparent) right / 12px 100% no-repeat; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px; }
 th, td { padding: 0.25em 1.2em 0.25em 0; text-align: left; vertical-align: top;
-         border-bottom: 1px solid #eee; white-space: pre-wrap; }
+         border-bottom: 1px solid #eee; white-space: pre; }
+.long { white-space: pre-wrap; min-width: 8em; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: 0.7em; }
 figure { margin: 1.5em 0; } figcaption { color: #555; font-size: 14px; }
 figcaption b { display: block; color: #222; font-size: 16px; }
@@ -29,6 +33,8 @@ figcaption b { display: block; color: #222; font-size: 16px; }
 .panels > div { min-width: 0; }
 summary { cursor: pointer; }
 """
+# A cell with more characters may wrap.
+_LONG = 16
 _CONFIG = {"displayModeBar": False, "responsive": True}
 
 
@@ -84,7 +90,9 @@ def folded(summary: str, content: str) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(shown(cell))}</{tag}>' for cell in cells)}</tr>\n"
+        texts = map(shown, cells)
+        parts = (f"<{tag}{' class=long' * (len(t) > _LONG)}>{escape(t)}</{tag}>" for t in texts)
+        return f"<tr>{''.join(parts)}</tr>\n"
 
     lines = [line("th", header)] * bool(header) + [line("td", row) for row in rows]
     return f'<div class="table"><table>\n{"".join(lines)}</table></div>\n'
