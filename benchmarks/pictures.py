@@ -1,6 +1,6 @@
 """Redraw the pictures in docs/images.
 
-    python -m benchmarks.pictures                   # a race, H-BLEMO and the SVMs
+    python -m benchmarks.pictures                   # tuning, H-BLEMO and the SVMs
     python -m benchmarks.pictures --study FOLDER    # the paper's, from benchmarks.neatgp_study
 
 It needs Chromium or Chrome on the PATH.
@@ -21,6 +21,7 @@ from plotly.offline import get_plotlyjs
 
 import optuna_race
 from benchmarks import neatgp_study
+from benchmarks.tuning import ours, scenarios
 from hblemo_sampler import HBLEMOSampler, problems
 from hblemo_sampler.svm import SVMObjective, datasets
 from hblemo_sampler.visualization import plot_archive, plot_decision_boundaries, plot_svm_front
@@ -40,6 +41,14 @@ def race() -> Pictures:
     study = optuna.create_study(sampler=sampler, pruner=optuna_race.FriedmanPruner())
     optuna_race.optimize(study, NeatGPObjective("easy"), n_races=1)
     yield "race", visualization.plot_race(study).update_layout(title_text="A race to tune neat-GP")
+
+
+def effects() -> Pictures:
+    scenario, study = scenarios.load("pyvrp"), ours.new_study("guided", seed=0)
+    objective = ours.objective_of(scenario)
+    optuna_race.optimize(study, objective, max_runs=1000, baseline=scenario.baseline)
+    figure = visualization.plot_effects(study, params=list(optuna_race.importances(study))[:3])
+    yield "effects", figure.update_layout(title_text="The parameters that matter most in PyVRP")
 
 
 def archive() -> Pictures:
@@ -114,7 +123,7 @@ def main() -> None:
     if browser is None:
         parser.error(f"none of {', '.join(BROWSERS)} is on the PATH")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    pictures = dict(paper(folder) if folder else [*race(), *archive(), *svms()])
+    pictures = dict(paper(folder) if folder else [*effects(), *race(), *archive(), *svms()])
     if not pictures:
         parser.error(f"{folder} holds no journal of benchmarks.neatgp_study")
     save(pictures, browser)

@@ -108,8 +108,11 @@ def curve(estimator: Estimator, objective: int, name: str, positions: Floats) ->
     is_clear = span > _CLEAR * (changes[worst] - changes[best]).std()
     good = np.flatnonzero(mean - mean[best] <= _GOOD * span).tolist() if is_clear else []
     effects = estimator.effects[objective].mean(axis=1)
+    # The candidates' values as drawn, before those that beat the winner by luck are held back.
+    drawn = estimator.draws[:, objective].mean(axis=1)
+    drawn[anchor] = values[anchor]
     lines = [mean, *np.quantile(changes, TAILS, axis=1)]
-    value, *ends = surface.sign * _as_values(surface, effects, values, anchor, np.array(lines))
+    value, *ends = surface.sign * _as_values(surface, effects, drawn, anchor, np.array(lines))
     return Curve(
         surface.costs.candidates[anchor], value, np.minimum(*ends), np.maximum(*ends), good
     )

@@ -189,6 +189,7 @@ def draw_effect(
     elif getattr(effect.distribution, "log", False):
         decades = np.log10(x[-1] / x[0])
         x_axis |= {"type": "log", "dtick": int(np.ceil(decades / 4)) if decades >= 2 else "D2"}
+        x_axis["minorloglabels"] = "complete"
     panel = sheet.panel(index, x_axis, y_axis)
     _draw_tried(panel.underlay({"range": [0, 7 * max(1, *effect.n_tried)]}), x, effect)
     if effect.discrete:

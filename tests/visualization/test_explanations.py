@@ -1,6 +1,7 @@
 """Importances, effects, progress and the comparison, against a target whose truth is known."""
 
 import math
+import re
 
 import numpy as np
 import optuna
@@ -131,3 +132,29 @@ def test_the_comparison_uses_the_race_until_there_is_a_validation(guided):
     assert bars.y == pytest.approx(sorted(1 - np.divide(own, usual), reverse=True), rel=1e-5)
     assert "better on 3 and worse on 0" in note_of(figure)
     assert "sendChartToCloud" in figure.layout.modebar.remove
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("high", "cost", "aggregate", "words"),
+    [
+        (9, lambda k, i: 1.0, "mean", "no clear effect of any parameter"),
+        (0, lambda k, i: i, "mean", "Nothing has beaten the baseline"),
+        (9, lambda k, i: k * i, "geometric", "geometric mean cost"),
+        (9, lambda k, i: (9 - k) * (1 + i), "rank", "mean rank by cost"),
+        (9, lambda k, i: k + i, max, "of the mean, and not of that function"),
+        (9, lambda k, i: 1e300 if k > 5 else -k, "median", "median cost"),
+    ],
+)
+def test_odd_studies_are_reported(high, cost, aggregate, words, tmp_path):
+    objective = optuna_race.RaceObjective(
+        lambda trial: trial.suggest_int("k", 0, high),
+        lambda k, instance, seed: cost(k, instance),
+        range(4),
+        aggregate=aggregate,
+    )
+    optuna_race.optimize(study := new_study("guided"), objective, max_runs=60, baseline={"k": 0})
+    viz.write_report(study, tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8").split("<body>")[1]
+    assert words in text
+    assert not re.search(r"\b(nan|NaN|inf)\b", text)
