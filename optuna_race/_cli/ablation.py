@@ -49,7 +49,7 @@ def ablation(arguments: argparse.Namespace, ranks: Executor | None) -> None:
     start, end = (_called(who) for who in (arguments.source, arguments.target))
     path = stored.read_attrs(Store(study))[stored.ABLATION]
     stored.write_attr(Store(study), stored.ABLATION, path | {"start": start, "end": end})
-    result = {key: summary[key] for key in ("study", "journal")} | {
+    result: Json = {key: summary[key] for key in ("study", "journal")} | {
         "instances": [instance.name for instance in instances],
         "n_repeats": effort.n_repeats,
         "steps": _steps(scenario, found),
