@@ -55,14 +55,22 @@ class Departures:
         )
 
     def close_those_ready(self) -> None:
-        ready = []
+        ready, doubted = [], {run.candidate for run in self._watch.in_doubt}
         for candidate, departure in self._waiting.items():
             if not self._watch.is_clear(departure.clock):
                 break
-            if not self._n_running[candidate]:
+            if not self._n_running[candidate] and candidate not in doubted:
                 ready.append(candidate)
         for candidate in ready:
             self._close(candidate)
+
+    def must_wait(self, candidates: Collection[int | None]) -> bool:
+        """Whether probes must come first: a failure in a closed trial cannot be taken back."""
+        doubted = {run.candidate for run in self._watch.in_doubt}
+        if not self._watch.ever_worked or doubted.isdisjoint(self._waiting.keys() & candidates):
+            return False
+        self._watch.settle()
+        return True
 
     def recall(self, candidate: int) -> None:
         """It races again, in a new trial, so that trials' numbers do not depend on timing."""

@@ -32,11 +32,16 @@ class OutageWatch:
         self._weight = 0
         self._candidates: set[int] = set()
         self._instances: set[int] = set()
+        self._failing_candidates: set[int] = set()
+        self._failing_instances: set[int] = set()
+        self._to_settle = 0
         self._good: deque[Run] = deque(maxlen=_PROBES)
         self._n_failed_probes = 0
         for run in earlier:
+            if broke(run):
+                self._note_real_failure(run)
             # One that has left the search space must not run again, even as a probe.
-            if not broke(run) and run.candidate in earlier.points:
+            elif run.candidate in earlier.points:
                 self._note_success(run)
 
     @property
@@ -54,7 +59,20 @@ class OutageWatch:
     def accept(self, clock: int) -> None:
         """Take the failures up to that time as real."""
         while not self.is_clear(clock):
-            self._weight -= self._doubts.popleft()[1]
+            _, weight, run = self._doubts.popleft()
+            self._weight -= weight
+            self._note_real_failure(run)
+
+    def settle(self) -> None:
+        """Have the failures so far probed, however few they are."""
+        self._to_settle = self.clock
+
+    def settle_unexplained(self) -> None:
+        """The same, unless each is of a candidate that fails anyway or of a broken instance."""
+        broken = self._failing_instances - self._instances
+        for run in self.in_doubt:
+            if run.candidate not in self._failing_candidates and run.instance not in broken:
+                self.settle()
 
     def note(self, run: Run, began: int) -> None:
         self.clock += 1
@@ -70,7 +88,8 @@ class OutageWatch:
 
     def probe(self, ending: bool = False) -> Run | None:
         """The run to make again, if any. When ``ending``, no later run will settle the doubt."""
-        if self._weight < (_SUSPICIOUS_AT_THE_END if ending else _SUSPICIOUS) or not self._good:
+        suspicious = self._weight >= (_SUSPICIOUS_AT_THE_END if ending else _SUSPICIOUS)
+        if not self._good or (self.is_clear(self._to_settle) and not suspicious):
             return None
         return self._good[-1 - self._n_failed_probes % len(self._good)]
 
@@ -80,6 +99,10 @@ class OutageWatch:
             self.accept(began)
         elif self._n_failed_probes >= _PROBES:
             raise Outage(self.in_doubt, ever_worked=True)
+
+    def _note_real_failure(self, run: Run) -> None:
+        self._failing_candidates.add(run.candidate)
+        self._failing_instances.add(run.instance)
 
     def _note_success(self, run: Run) -> None:
         self._candidates.add(run.candidate)

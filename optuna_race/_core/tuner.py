@@ -125,14 +125,20 @@ class Tuner:
                         return computation
                 except StopIteration:
                     return Signal.DONE
+            if self._watch.probe(self._ending) is not None:
+                continue
             halted = self._halted()
             if not halted and (request := self._next_request()):
                 return request
             if self._dispatcher.busy or self._computing:
                 return Signal.WAIT
             if halted and not self._wrapping_up():
-                return Signal.DONE
-            if self._races:
+                # The next call would take these failures for real.
+                self._watch.settle_unexplained()
+                if self._watch.probe(ending=True) is None:
+                    return Signal.DONE
+                self._watch.settle()
+            elif self._races:
                 self._races[0].cut_short()
 
     def tell(self, run: Run) -> None:
@@ -173,6 +179,9 @@ class Tuner:
                 self._take_steps(oldest)
             yield from self._end(oldest)
         self._ending = True
+        while self._dispatcher.busy:
+            yield None
+        self._watch.settle_unexplained()
         while self._dispatcher.busy or self._watch.probe(ending=True):
             yield None
         if not self._halted() or self._wrapping_up():
@@ -203,6 +212,9 @@ class Tuner:
             draft = yield Computation(self._drafter(situation).draft)
             self._refused = draft is None
             if draft is not None:
+                known = [self._state.raced.get(new.configuration.key) for new in draft.entrants]
+                while self._departures.must_wait([*draft.plan.carried, *known]):
+                    yield None
                 self._begin(draft)
 
     def _has_room(self, situation: Situation) -> bool:
@@ -322,7 +334,9 @@ class Tuner:
         self._reveal(record.number)
         record = record._replace(slots=race.met, n_runs=race.n_runs)
         elites = state.allowed(state.races[-1].elites) if state.races else []
-        if race.met or record.plan.carried or not elites:
+        # A race that overlapped others carries elites that are older than the present ones.
+        outdated = record.n_known < len(state.races) and self._halted()
+        if race.met or (record.plan.carried and not outdated) or not elites:
             last = record.plan.closing or self._wrapping_up()
             choose = self._task.settings.variant.elites
             elites = yield Computation(
@@ -330,6 +344,8 @@ class Tuner:
             )
         staying = [*elites, *state.allowed(record.plan.parked), *self._racing(but=oldest)]
         self._departures.keep_only(staying, f"outranked in race {record.number}")
+        while self._departures.must_wait(elites):
+            yield None
         for candidate in elites:
             self._departures.recall(candidate)
         state.end_race(record._replace(elites=elites))

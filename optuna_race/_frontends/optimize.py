@@ -14,6 +14,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from optuna_race._core.budget import Budget
 from optuna_race._core.capping import Capping
 from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
+from optuna_race._core.draws import Configuration
 from optuna_race._core.entrants import Entrant
 from optuna_race._core.log import logger
 from optuna_race._core.runs import Run
@@ -122,7 +123,7 @@ def optimize(
         if present is not None and present.key != reader.baseline:
             writer.set(stored.BASELINE, dict(present.key))
         enqueued = Enqueued(writer, state, problem.space, settings.seed)
-        present = present or stored_baseline(reader.baseline, problem.space)
+        present = present or _earlier_baseline(reader, state, problem)
         warm = WarmStart(writer, problem.space, settings, present)
         warm.take_over(earlier_studies)
         foreign = hinted(reader.hints, signs, problem.space, settings.seed) + warm.best()
@@ -177,6 +178,7 @@ def optimize(
 
 
 def _read_state(reader: StudyReader, writer: StudyWriter, problem: Problem, seed: int) -> RaceState:
+    problem.space.forget()
     state = reader.race_state(writer)
     for configuration in state.configurations.values():
         writer.check_kinds(configuration.distributions)
@@ -188,6 +190,16 @@ def _read_state(reader: StudyReader, writer: StudyWriter, problem: Problem, seed
     writer.set_excluded(reader.excluded)
     writer.claim_trials()
     return state
+
+
+def _earlier_baseline(
+    reader: StudyReader, state: RaceState, problem: Problem
+) -> Configuration | None:
+    lost = {state.configurations[candidate].key for candidate in state.excluded}
+    if reader.baseline in lost and reader.baseline not in state.raced:
+        logger.warning("The stored baseline is set aside: it has left the search space.")
+        return None
+    return stored_baseline(reader.baseline, problem.space)
 
 
 def _check_end(state: RaceState, reader: StudyReader, n_waiting: int) -> None:

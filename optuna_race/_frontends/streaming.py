@@ -21,7 +21,7 @@ from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
 from optuna_race._study.problem import Problem
 from optuna_race._study.reader import signs_of
-from optuna_race._study.space import checked_config
+from optuna_race._study.space import checked_config, configuration_of
 from optuna_race._study.writer import StudyWriter, reported_cost, tally
 from optuna_race._workers.failures import FailureLog
 from optuna_race._workers.target import Forbidden, Job, RunContext
@@ -36,7 +36,7 @@ def run_trial(problem: Problem, trial: Trial) -> float | list[float]:
     session, sampler = session_of(trial.study), trial.study.sampler
     settings = sampler._settings if isinstance(sampler, RaceSampler) else None
     with session.lock:
-        if session.walker is None or session.problem is not problem:
+        if session.walker is None or session.problem is not problem or session.walker.is_outdated():
             session.walker = None
             session.walker = _Walker(problem, session, settings, trial.number)
         walker: _Walker = session.walker
@@ -70,6 +70,7 @@ class _Walker:
             n_slots=self._n_slots,
         )
         self._slots = problem.slots(_agree_on(setup, session.writer, number)["seed"])
+        problem.space.forget()
         session.use(problem, settings)
         for run in session.stream.table:
             self._slots.pin(run.slot, run.instance, run.seed)
@@ -80,6 +81,13 @@ class _Walker:
         self._under_way: set[Key] = set()
         announce_changes(session.reader)
         session.writer.set_excluded(session.reader.excluded)
+
+    def is_outdated(self) -> bool:
+        """Whether the same ``suggest`` has come to refuse one of the leaders."""
+        stream = self._session.stream
+        leaders = {*stream.rivals, *([] if stream.best is None else [stream.best])}
+        found = (configuration_of(self._stored(candidate)) for candidate in leaders)
+        return any(c.key in stream.raced and self._problem.space.today(c) is None for c in found)
 
     def walk(self, trial: Trial) -> float | list[float]:
         session, runs, values = self._session, list[Run](), None

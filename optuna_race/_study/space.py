@@ -186,6 +186,10 @@ class Space:
             path[-1][0] += 1
         return None
 
+    def forget(self) -> None:
+        """What ``suggest`` allows may change between calls, although it is the same function."""
+        self.__dict__.pop("whole", None)
+
     def untried(self, taken: Container[Key]) -> list[Configuration] | None:
         if self.whole is None:
             return None

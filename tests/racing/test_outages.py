@@ -8,6 +8,7 @@ import pytest
 from optuna.trial import TrialState
 
 from optuna_race import Result, elites, open_journal, optimize, runs
+from optuna_race._core.budget import Budget
 from tests.racing.targets import Recorder, bowl, bowl_run, content, every_variant, new_study
 
 
@@ -147,3 +148,33 @@ def test_failures_just_before_ctrl_c_are_not_kept():
         optimize(study, bowl(run=run), max_runs=200)
     assert len(runs(study)) == 50
     assert study.get_trials(states=[TrialState.RUNNING])
+
+
+@pytest.mark.parametrize(("up_for", "n_instances"), [(149, 10), (146, 10), (135, 200)])
+def test_an_outage_in_the_last_runs_does_not_pick_the_winner(up_for, n_instances):
+    study, objective = new_study("guided"), bowl(run=Server(up_for), instances=range(n_instances))
+    with pytest.raises(ConnectionError):
+        optimize(study, objective, max_runs=150)
+    objective.run.mend()
+    optimize(study, objective, max_runs=150)
+    assert_unmarked(study)
+
+
+def test_an_outage_is_not_left_in_the_study_when_time_is_up(monkeypatch):
+    study, server = new_study(), Server(40)
+    monkeypatch.setattr(Budget, "time_is_up", lambda budget: server.n_failed >= 5)
+    with pytest.raises(ConnectionError):
+        optimize(study, bowl(run=server), max_runs=150, timeout=60)
+    assert len(runs(study)) == 40
+
+
+@pytest.mark.parametrize("up_for", [60, 75, 100])
+def test_an_outage_does_not_mark_candidates_that_come_back_to_race_again(up_for):
+    study, server = new_study("guided"), Server(up_for)
+    with ThreadPoolExecutor(8) as pool:
+        options = {"max_runs": 150, "run_ahead": True, "executor": pool}
+        with pytest.raises(ConnectionError):
+            optimize(study, bowl(run=server), **options)
+        server.mend()
+        optimize(study, bowl(run=server), **options)
+    assert_unmarked(study)
