@@ -25,7 +25,7 @@ from optuna_race._core.race import Race, Rule
 from optuna_race._core.runs import Run
 from optuna_race._core.slots import Slots, SlotSupply
 from optuna_race._core.state import RaceState
-from optuna_race._core.values import trial_values
+from optuna_race._core.values import trial_values, with_shared_slots
 from optuna_race._core.variant import Evidence, SamplerSettings
 
 
@@ -355,13 +355,15 @@ class Tuner:
         self._exhausted |= not race.met and self._last_race_with_runs < record.number
 
     def _finish(self) -> None:
-        state, elites = self._state, self._state.elites
+        state = self._state
         if not self._watch.ever_worked and self._watch.in_doubt:
             raise Outage(self._watch.in_doubt, ever_worked=False)
         if not state.races and not self._halted():
             raise self._task.space.all_forbidden()
         self._watch.accept(self._watch.clock)
         self._reveal(state.next_race)
+        # A study that ends early may have elites from races that were never compared.
+        elites = with_shared_slots(self.evidence, state.elites)
         self._departures.keep_only(elites, f"outranked in race {len(state.races)}")
         valued = dict(
             zip(elites, trial_values(self.evidence, elites, self._task.aggregates), strict=True)

@@ -47,6 +47,18 @@ def comparable(table: RunTable, candidates: Sequence[int]) -> tuple[list[int], F
     return slots, costs
 
 
+def with_shared_slots(table: RunTable, candidates: Sequence[int]) -> list[int]:
+    """All of them if they share a slot, and else those who share one with the best known."""
+    if not candidates or table.shared_slots(candidates):
+        return list(candidates)
+    leader = max(candidates, key=lambda c: len(table.runs.get(c, ())))
+    kept: list[int] = []
+    for candidate in candidates:
+        if table.shared_slots([leader, *kept, candidate]):
+            kept.append(candidate)
+    return kept or list(candidates)
+
+
 def values_of(costs: Floats, signs: Sequence[float], aggregates: Sequence[Aggregate]) -> Floats:
     """Candidates x objectives in the study's directions, from finite costs; NaN without a slot."""
     if len(costs) == 0:

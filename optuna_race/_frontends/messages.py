@@ -43,7 +43,8 @@ def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None, nami
 def announce_winners(
     state: RaceState, baseline: Configuration | None, load: str, naming: Naming
 ) -> None:
-    signs, valued = state.table.signs, {c: state.final_values[c] for c in state.elites}
+    signs = state.table.signs
+    valued = {c: state.final_values[c] for c in state.elites if c in state.final_values}
     for candidate in valued:
         runs = state.table.runs.get(candidate, {}).values()
         if failed := sum(run.status != "ok" for run in runs):

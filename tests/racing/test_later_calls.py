@@ -2,7 +2,7 @@
 
 import pytest
 
-from optuna_race import Forbidden, RaceObjective, elites, optimize
+from optuna_race import Forbidden, RaceObjective, elites, optimize, races
 from tests.racing.targets import Recorder, bowl, new_study, noise
 
 
@@ -46,3 +46,12 @@ def test_a_stop_keeps_the_present_elites_while_races_overlap(n_races):
 
     optimize(study := new_study("guided"), bowl(), max_runs=3000, callbacks=[callback])
     assert study.best_params in seen[n_races - 1]
+
+
+def test_a_stop_names_a_winner_although_the_elites_of_two_races_share_no_slot():
+    def callback(study):
+        if len(races(study)) == 2:
+            study.stop()
+
+    optimize(study := new_study("original"), bowl(), max_runs=600, callbacks=[callback])
+    assert elites(study)[0].number == study.best_trial.number
