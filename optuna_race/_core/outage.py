@@ -14,6 +14,8 @@ _PROBES = 2
 # A failure weighs 1, and more if both its candidate and its instance have worked before.
 _SURPRISE = 3
 _SUSPICIOUS, _SUSPICIOUS_AT_THE_END = 48, 18
+# A probe is a call beyond the budget, so a stray failure or two at the end gets none.
+_UNEXPLAINED = 3
 
 
 class Outage(Exception):
@@ -68,11 +70,11 @@ class OutageWatch:
         self._to_settle = self.clock
 
     def settle_unexplained(self) -> None:
-        """The same, unless each is of a candidate that fails anyway or of a broken instance."""
+        """The same, if several are neither of a failing candidate nor of a broken instance."""
         broken = self._failing_instances - self._instances
-        for run in self.in_doubt:
-            if run.candidate not in self._failing_candidates and run.instance not in broken:
-                self.settle()
+        runs = [run for run in self.in_doubt if run.instance not in broken]
+        if sum(run.candidate not in self._failing_candidates for run in runs) >= _UNEXPLAINED:
+            self.settle()
 
     def note(self, run: Run, began: int) -> None:
         self.clock += 1

@@ -150,7 +150,7 @@ def test_failures_just_before_ctrl_c_are_not_kept():
     assert study.get_trials(states=[TrialState.RUNNING])
 
 
-@pytest.mark.parametrize(("up_for", "n_instances"), [(149, 10), (146, 10), (135, 200)])
+@pytest.mark.parametrize(("up_for", "n_instances"), [(147, 10), (145, 10), (135, 200)])
 def test_an_outage_in_the_last_runs_does_not_pick_the_winner(up_for, n_instances):
     study, objective = new_study("guided"), bowl(run=Server(up_for), instances=range(n_instances))
     with pytest.raises(ConnectionError):
