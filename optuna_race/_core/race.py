@@ -123,9 +123,14 @@ class Race:
         assert self._capping is not None
         pacemakers = self.pacemakers()
         others = [candidate for candidate in self.alive if candidate not in pacemakers]
-        paces = np.minimum(self._table.array([*self.met, slot], pacemakers)[:, :, 0], cutoff)
+
+        def costs(slots: list[int], candidates: list[int]) -> Floats:
+            # With their penalties, or whoever never times out would be capped for being slower.
+            return np.nan_to_num(self._table.array(slots, candidates)[:, :, 0], posinf=cutoff)
+
+        paces = costs([*self.met, slot], pacemakers)
         allowed = allowance(self._capping, paces)
-        used = np.minimum(self._table.array(self.met, others)[:, :, 0], cutoff).sum(axis=0)
+        used = costs(self.met, others).sum(axis=0)
         return {
             candidate: bound(self._capping, allowed, float(time), len(paces), cutoff)
             for candidate, time in zip(others, used, strict=True)

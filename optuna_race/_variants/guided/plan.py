@@ -73,6 +73,23 @@ def ceiling(situation: Situation) -> float | None:
     return highest if highest < cutoff else None
 
 
+def _steadiest(evidence: Evidence, favourites: list[int]) -> list[int]:
+    """The best, if any, that never gave up and has solved an instance on which a whole race did.
+
+    Such a slot is a tie, from which the model learns nothing.
+    """
+    lost = {
+        evidence.instance_of[slot]
+        for slot, ran in evidence.by_slot.items()
+        if len(ran) >= _MIN_SIZE and all(evidence.runs[c][slot].status == "timeout" for c in ran)
+    }
+    for candidate in favourites if lost else ():
+        runs = evidence.runs[candidate].values()
+        if all(run.status == "ok" for run in runs) and any(run.instance in lost for run in runs):
+            return [candidate]
+    return []
+
+
 class Planner:
     def __init__(
         self,
@@ -143,7 +160,9 @@ class Planner:
             length = min(now.remaining // size, _MAX_CLOSING_SLOTS)
             if length < self._supply.available(max(2, self._supply.block_size)):
                 return tie_break(now, self._evidence)
-        carried = (self._advice().favourites or now.elites)[: size // 2]
+        favourites = self._advice().favourites or now.elites
+        steady = _steadiest(self._evidence, favourites)
+        carried = list(dict.fromkeys([*favourites[: size // 2], *steady]))
         if (baseline := self._evidence.baseline) is not None and baseline not in carried:
             carried = [*carried, baseline]
         troubled = troubled_instances(self._evidence)
@@ -155,7 +174,9 @@ class Planner:
         wave = max(1, length // 2 // now.each_test) * now.each_test
         plan = self._to_the_end(plan, max(now.first_test, wave))
         # So would capping.
-        n_new = size - len(carried)
+        n_new = max(0, size - len(carried))
+        # The steady one loses every test until the instance that it is there for comes up.
+        plan = dataclasses.replace(plan, protected_slots=length) if steady else plan
         return dataclasses.replace(plan, n_new=n_new, each_test=wave, slack=None)
 
     def _only_race(self) -> RacePlan:

@@ -37,7 +37,7 @@ def with_winner_first(evidence: Evidence, survivors: list[int], model: Model | N
         return np.asarray(np.nan_to_num(found[:, 0], nan=np.inf))
 
     own, rng = values(np.arange(len(slots))), np.random.default_rng(0)
-    n_failed = np.isinf(evidence.array(slots, survivors)).sum(axis=(0, 2))
+    n_failed = [sum(evidence.runs[c][s].status != "ok" for s in slots) for c in survivors]
     winner = best = int(own.argmin())
     if model is not None and len(slots) < _DECISIVE_SLOTS and n_failed[0] <= n_failed[best]:
         gap = lambda rows: values(rows)[[0, best]] @ np.array([[1.0], [-1.0]])  # noqa: E731
