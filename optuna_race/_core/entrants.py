@@ -89,6 +89,7 @@ class Drafter(NamedTuple):
                 situation.n_parameters,
                 self.space.realise,
                 closing=plan.closing,
+                explores=plan.explores,
                 baseline=self.baseline,
             )
             fit_rng = generator(seed, Purpose.MODEL, self._number)

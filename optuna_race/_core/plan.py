@@ -47,6 +47,8 @@ class RacePlan:
     """Under capping, the highest bound of any run, the elites' included."""
     time_share: float | None = None
     """It is cut short once the study has spent this share of its target time."""
+    explores: bool = False
+    """Its new candidates are an even spread, whatever is known."""
     leads_on: bool = False
     """The slots after its last are the next race's first, so its survivors may run ahead there."""
     repeats: bool = False

@@ -47,6 +47,7 @@ class Round(NamedTuple):
     one_by_one: bool = False
     """Each call of ``draws`` serves one trial, as under ``study.optimize``."""
     closing: bool = False
+    explores: bool = False
     baseline: Point | None = None
 
 

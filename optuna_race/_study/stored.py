@@ -77,6 +77,7 @@ _PLAN = {
     "slack": "slack",
     "ceiling": "ceiling",
     "time_share": "time_share",
+    "explores": "explores",
     "leads_on": "leads_on",
     "repeats": "repeats",
 }

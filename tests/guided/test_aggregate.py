@@ -59,6 +59,22 @@ def test_speed_is_not_bought_with_ruinous_runs():
     assert by_mean < 0.55 < by_median
 
 
+@pytest.mark.parametrize("budget", [{"max_runs": 300}, {"max_target_time": 1500, "capping": True}])
+def test_nor_with_timeouts_on_instances_that_the_first_race_never_met(budget):
+    def suggest(trial):
+        return trial.suggest_categorical("kind", ["steady", "fast"]), trial.suggest_float("x", 0, 1)
+
+    def run(config, instance, seed, *, context):
+        return min(context.bound, 5 if config[0] == "steady" else 1 if instance % 5 else math.inf)
+
+    found = []
+    for seed in range(10, 16):
+        study = new_study("guided", seed=seed, pruner=TTestPruner())
+        optimize(study, RaceObjective(suggest, run, range(10), cutoff=10, penalty=10), **budget)
+        found.append(study.best_params["kind"])
+    assert found.count("steady") >= 4
+
+
 def test_the_best_of_eight_is_found_on_right_or_wrong_scores():
     accuracy = dict(zip("ABCDEFGH", [0.5, 0.55, 0.6, 0.6, 0.65, 0.65, 0.7, 0.8], strict=True))
     found = []

@@ -1,6 +1,6 @@
 """From runs on unlike slots to one comparable observation for each candidate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +56,8 @@ def window(evidence: Evidence, wanted: Sequence[int] = ()) -> list[int]:
 def sample_of(evidence: Evidence, candidates: list[int]) -> Sample:
     own = [sorted(evidence.runs[c])[-_MAX_SLOTS:] for c in candidates]
     pairs = [(c, slot) for c, slots in zip(candidates, own, strict=True) for slot in slots]
-    numbers, slots = np.unique([slot for _, slot in pairs], return_inverse=True)
+    stand_in = {slot: _telling_slot(evidence, slot) for slot in {slot for _, slot in pairs}}
+    numbers, slots = np.unique([stand_in[slot] for _, slot in pairs], return_inverse=True)
     status = np.array([evidence.runs[c][slot].status for c, slot in pairs])
     return Sample(
         who=np.repeat(np.arange(len(candidates)), [len(slots) for slots in own]),
@@ -66,6 +67,25 @@ def sample_of(evidence: Evidence, candidates: list[int]) -> Sample:
         timed_out=status == "timeout",
         instances=np.array([evidence.instance_of[slot] for slot in numbers.tolist()]),
     )
+
+
+def _telling_slot(evidence: Evidence, slot: int) -> int:
+    """A slot on which all gave up is a tie, so it joins one where its instance was solved."""
+    if not all_gave_up(evidence, slot):
+        return slot
+    return max(finished_slots(evidence, evidence.instance_of[slot]), default=slot)
+
+
+def all_gave_up(evidence: Evidence, slot: int) -> bool:
+    return all(
+        evidence.runs[c][slot].status in ("timeout", "failed") for c in evidence.by_slot[slot]
+    )
+
+
+def finished_slots(evidence: Evidence, instance: int) -> Iterator[int]:
+    for slot in evidence.solved.get(instance, ()):
+        if any(evidence.runs[c][slot].status == "ok" for c in evidence.by_slot[slot]):
+            yield slot
 
 
 class Regression:

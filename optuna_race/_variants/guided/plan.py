@@ -11,6 +11,7 @@ import numpy as np
 from optuna_race._core.capping import rounded
 from optuna_race._core.plan import RacePlan, Situation
 from optuna_race._core.variant import Evidence
+from optuna_race._variants.guided.evidence import all_gave_up, finished_slots
 from optuna_race._variants.guided.reliable import most_reliable, troubled_instances
 from optuna_race._variants.guided.tie_break import tie_break
 
@@ -25,6 +26,8 @@ _LAG_SHARE = 1 / 12
 _LARGEST_RACE, _SMALLEST_RACE = 1 / 40, 1 / 80
 _LAG_PER_WORKER = 12
 _CAPPED_SHORTENING = 3
+# Of so many races, at most one goes to instances that may well be unsolvable.
+_RACES_TO_RECALL = 10
 _CLOSING_SHARE = 0.08
 _FINALISTS, _MAX_FINALISTS = 5, 16
 _SLOTS_PER_FINALIST = 30
@@ -71,23 +74,6 @@ def ceiling(situation: Situation) -> float | None:
     capping, cutoff, spent, total = situation.time_budget
     highest = rounded(capping, max(total / _FEWEST_RUNS, spent * _PART_OF_SPENT) + capping.min_time)
     return highest if highest < cutoff else None
-
-
-def _steadiest(evidence: Evidence, favourites: list[int]) -> list[int]:
-    """The best, if any, that never gave up and has solved an instance on which a whole race did.
-
-    Such a slot is a tie, from which the model learns nothing.
-    """
-    lost = {
-        evidence.instance_of[slot]
-        for slot, ran in evidence.by_slot.items()
-        if len(ran) >= _MIN_SIZE and all(evidence.runs[c][slot].status == "timeout" for c in ran)
-    }
-    for candidate in favourites if lost else ():
-        runs = evidence.runs[candidate].values()
-        if all(run.status == "ok" for run in runs) and any(run.instance in lost for run in runs):
-            return [candidate]
-    return []
 
 
 class Planner:
@@ -140,11 +126,15 @@ class Planner:
             time_share = (now.spent + spare) / self._total
         n_elites = min((1 if size < 10 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
         plan = self._race(size, now.elites[:n_elites], length)
+        if unsolved := self._slots_to_retry(plan):
+            # A race of the model's favourites all gave up there, and others may do better.
+            plan = dataclasses.replace(plan, slots=unsolved, explores=True, slack=None)
+        else:
+            plan = dataclasses.replace(plan, slots=self._weighty(plan.slots))
         # With one test at its end, all of a race's runs can be under way at once.
         in_one_wave = lag(now) > 0 and not now.capped and now.n_races is None
         return dataclasses.replace(
             plan,
-            slots=self._weighty(plan.slots),
             first_test=plan.max_slots if in_one_wave else plan.first_test,
             min_survivors=n_elites,
             max_elites=n_elites,
@@ -160,9 +150,7 @@ class Planner:
             length = min(now.remaining // size, _MAX_CLOSING_SLOTS)
             if length < self._supply.available(max(2, self._supply.block_size)):
                 return tie_break(now, self._evidence)
-        favourites = self._advice().favourites or now.elites
-        steady = _steadiest(self._evidence, favourites)
-        carried = list(dict.fromkeys([*favourites[: size // 2], *steady]))
+        carried = (self._advice().favourites or now.elites)[: size // 2]
         if (baseline := self._evidence.baseline) is not None and baseline not in carried:
             carried = [*carried, baseline]
         troubled = troubled_instances(self._evidence)
@@ -174,9 +162,7 @@ class Planner:
         wave = max(1, length // 2 // now.each_test) * now.each_test
         plan = self._to_the_end(plan, max(now.first_test, wave))
         # So would capping.
-        n_new = max(0, size - len(carried))
-        # The steady one loses every test until the instance that it is there for comes up.
-        plan = dataclasses.replace(plan, protected_slots=length) if steady else plan
+        n_new = size - len(carried)
         return dataclasses.replace(plan, n_new=n_new, each_test=wave, slack=None)
 
     def _only_race(self) -> RacePlan:
@@ -253,8 +239,27 @@ class Planner:
             return slots
         shares = np.array(list(weights.values()))
         drawn = self._rng.choice(list(weights), len(slots) - n_kept, p=shares / shares.sum())
-        kept, start = slots[:n_kept], 0 if self._supply.limit else slots[n_kept]
-        for instance in drawn.tolist():
+        return self._ending_with(slots, drawn.tolist())
+
+    def _slots_to_retry(self, plan: RacePlan) -> list[int]:
+        """With instances that nobody has solved, and that no even spread of candidates has met."""
+        now, evidence = self._now, self._evidence
+        races = [*now.races[-_RACES_TO_RECALL:], *now.open_races]
+        spread = [race for race in races if race.plan.explores or not race.n_known]
+        if self._supply.block_size > 1 or any(race.plan.explores for race in spread):
+            return []
+        tried = {now.instance_of(slot) for race in spread for slot in race.plan.slots}
+        lost = [s for race in now.races[-2:] for s in race.slots if all_gave_up(evidence, s)]
+        instances = [i for i in dict.fromkeys(map(now.instance_of, lost)) if i not in tried]
+        instances = [i for i in instances if next(finished_slots(evidence, i), None) is None]
+        slots = self._ending_with(plan.slots, instances[: max(1, len(plan.slots) // 2)])
+        return slots if instances else []
+
+    def _ending_with(self, slots: list[int], instances: list[int]) -> list[int]:
+        """As many slots, with some replaced by those of these instances."""
+        now, n_kept = self._now, len(slots) - len(instances)
+        kept, start = slots[:n_kept], 0 if self._supply.limit else slots[0] + n_kept
+        for instance in instances:
             slot = next(s for s in count(start) if now.instance_of(s) == instance)
             if self._supply.limit is None:
                 kept.append(slot)

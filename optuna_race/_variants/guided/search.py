@@ -83,7 +83,7 @@ class Search:
         """The best candidates that lie far from the leaders and from each other."""
         places, n_leaders = self._layout.known.position[self.ranking], len(self._leaders)
         gaps = distance.cdist(places, places[:n_leaders]).min(axis=1)
-        far, found = max(_MIN_GAP, float(np.median(gaps))), []
+        far, found = max(_MIN_GAP, float(np.median(gaps))), list[int]()
         while len(found) < _OTHER_BASINS and (gaps > far).any():
             found.append(int((gaps > far).argmax()))
             gaps = np.minimum(gaps, distance.cdist(places, places[found[-1:]])[:, 0])

@@ -18,6 +18,7 @@ _LOW, _TYPICAL, _HIGH = 0.1, 0.35, 0.6
 _NORMAL_DISTANCE = 1.53
 # A cost this many spreads beyond them is a disaster. An exponential tail rarely gets there.
 _FENCE = 10
+_TIED_SPREAD = 0.1
 _MIN_COMPANY = 4
 _MAX_DISASTERS = 24
 # The least that a failure is worth, in units of the scores.
@@ -45,6 +46,9 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
     usable = (n_unfinished < (1 - _HIGH) * (sizes - 1)) & (sizes >= _MIN_COMPANY)
     with np.errstate(all="ignore"):
         own = np.where(usable, (high - low) / _NORMAL_DISTANCE, 0)
+    if (own > 0).sum() < 2:
+        # Costs that tie show no spread, and a disaster must still count.
+        own = np.where(usable, _TIED_SPREAD * np.abs(typical), 0)
     varied = (own > 0) & (own < np.inf)
     if varied.sum() < 2:
         return None
@@ -75,11 +79,13 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
         gave_up = (sample.timed_out | np.isinf(costs)) & (n_unfinished < sizes)[slots]
         disasters = (((costs > fence[slots]) & usable[slots]) | gave_up) & ~sample.capped
         losses = []
-        for run in _latest(disasters & usable[slots], slots):
-            index = int(np.searchsorted(instances, sample.instances[slots[run]]))
-            cost = costs[run]
-            if failed := np.isinf(cost):
-                cost = float(failure_price(low[slots[run]], high[slots[run]]))
+        for run in _latest(disasters & usable[slots], slots) or _latest(disasters, slots):
+            index = int(np.argsort(levels)[len(levels) // 2])
+            if usable[slots[run]]:
+                index = int(np.searchsorted(instances, sample.instances[slots[run]]))
+            if failed := np.isinf(cost := costs[run]):
+                solved = costs[(slots == slots[run]) & np.isfinite(costs)]
+                cost = float(failure_price(solved.min(), solved.max()))
             loss = changed(index, cost) * len(levels) / unit
             losses.append(max(loss, _MIN_FAILURE) if failed else loss)
     doubling = float(np.clip(np.median(np.abs(levels) / steps), 1.5, 10))

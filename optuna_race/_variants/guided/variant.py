@@ -59,7 +59,7 @@ class Guided(Variant):
     def draws(
         self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator
     ) -> Iterator[Draw]:
-        if not _can_model(evidence, round_.one_by_one):
+        if round_.explores or not _can_model(evidence, round_.one_by_one):
             yield from _first_draws(evidence, round_, rng)
         fitted = model_of(evidence, model, round_.elites)
         layout, candidates = fitted.layout, fitted.candidates
