@@ -20,6 +20,8 @@ from optuna_race._variants.guided.model import one_thread
 TAILS = 0.025, 0.975
 _DRAWS, _FEWER_DRAWS, _MANY_RUNS = 300, 80, 20_000
 _MAX_WANTED = 60
+# What the runs have not shown, such as a rare timeout, is nearly always bad news.
+_UNSEEN_LOSSES = 0.25
 
 
 class Estimate(NamedTuple):
@@ -120,6 +122,7 @@ class Estimator:
         record, costs = self.record, self.record.costs
         low, high = np.quantile(self.draws, TAILS, axis=2)
         values = self.draws.mean(axis=2).clip(low, high)
+        high = high + _UNSEEN_LOSSES * (high - low)
         n_runs = np.bincount(costs.who)
         if costs.capped.any() and record.aggregates[0].name in ("mean", CUSTOM):
             # Each capped run might have timed out.

@@ -25,6 +25,7 @@ from optuna_race._variants.guided.weighted import weighted_corrections
 
 _FIRST_STEPS, _LATER_STEPS = 25, 8
 _MIN_SLOTS = 4
+_UNEVEN_WEIGHTS = 2.0
 # These aggregates go by the order of the costs, so the size of an outlier does not matter.
 _BY_ORDER = ("rank", "median")
 
@@ -108,7 +109,9 @@ class Model:
         if stakes is None:
             return Objective(parts)
         corrections = weighted_corrections(sample, scores, usual, stakes.weights)
-        objective = Objective([*parts, *corrections], stakes.weights if corrections else None)
+        # A few heavy instances must be met often, or their disagreement would never show.
+        uneven = corrections or np.var(list(stakes.weights.values())) > _UNEVEN_WEIGHTS
+        objective = Objective([*parts, *corrections], stakes.weights if uneven else None)
         if Risk.matters(stakes):
             objective.add_risk(Risk(layout, sample, stakes, objective.fitted))
         return objective

@@ -12,7 +12,6 @@ from optuna_race._core.capping import rounded
 from optuna_race._core.plan import RacePlan, Situation
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.evidence import all_gave_up, finished_slots
-from optuna_race._variants.guided.reliable import most_reliable, troubled_instances
 from optuna_race._variants.guided.tie_break import tie_break
 
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 16, 32
@@ -153,11 +152,7 @@ class Planner:
         carried = (self._advice().favourites or now.elites)[: size // 2]
         if (baseline := self._evidence.baseline) is not None and baseline not in carried:
             carried = [*carried, baseline]
-        troubled = troubled_instances(self._evidence)
-        if troubled and len(carried) < size:
-            reliable = most_reliable(self._evidence, troubled, self._advice().favourites)
-            carried = list(dict.fromkeys([*carried, *reliable]))
-        plan = self._with_instances(self._race(size, carried, length), troubled)
+        plan = self._race(size, carried, length)
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
         wave = max(1, length // 2 // now.each_test) * now.each_test
         plan = self._to_the_end(plan, max(now.first_test, wave))
@@ -268,16 +263,6 @@ class Planner:
                 # The last slot says where the next race goes on.
                 kept.insert(0, slot)
         return kept if len(set(kept)) == len(slots) else slots
-
-    def _with_instances(self, plan: RacePlan, wanted: list[int]) -> RacePlan:
-        """They come before the first test, unless the race is so short that they would skew it."""
-        now, supply, slots = self._now, self._supply, plan.slots
-        if not wanted or supply.block_size > 1 or 2 * len(slots) < supply.n_instances:
-            return plan
-        start = 0 if supply.limit else slots[0]
-        first = [next(s for s in count(start) if now.instance_of(s) == i) for i in wanted]
-        slots = list(dict.fromkeys([*first[: len(slots) // 2], *slots]))[: len(slots)]
-        return dataclasses.replace(plan, slots=slots)
 
     def _to_the_end(self, plan: RacePlan, first_test: int) -> RacePlan:
         """The runs that losers save go to the others, until one is left or the budget is spent."""

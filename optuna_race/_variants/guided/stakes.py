@@ -76,8 +76,9 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
         weights = _smoothed(gains.clip(0), levels, steps)
 
         fence = high + _FENCE * np.maximum(own, spread(typical))
+        outlying = (costs > fence[slots]) & usable[slots]
         gave_up = (sample.timed_out | np.isinf(costs)) & (n_unfinished < sizes)[slots]
-        disasters = (((costs > fence[slots]) & usable[slots]) | gave_up) & ~sample.capped
+        disasters = ((outlying & _otherwise_good(sample, costs)) | gave_up) & ~sample.capped
         losses = []
         for run in _latest(disasters & usable[slots], slots) or _latest(disasters, slots):
             index = int(np.argsort(levels)[len(levels) // 2])
@@ -93,6 +94,12 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
     return Stakes(
         dict(zip(instances.tolist(), weights.tolist(), strict=True)), disasters, loss, doubling
     )
+
+
+def _otherwise_good(sample: Sample, costs: Floats) -> Mask:
+    """Runs of candidates that are sometimes good. One that never is needs no model of risk."""
+    (middle,) = slot_quantiles(sample.slots, costs, [0.5])
+    return np.asarray(np.bincount(sample.who, costs <= middle[sample.slots])[sample.who] > 0)
 
 
 def _latest(runs: Mask, slots: Indices) -> list[int]:
