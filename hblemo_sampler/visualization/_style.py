@@ -27,6 +27,7 @@ def finish(figure: Figure, title: str, note: str, height: int) -> Figure:
         legend={"orientation": "h", "x": 0, "y": 0.005, "yref": "container"},
         margin={"t": 110, "b": 90, "l": 70, "r": 40},
         height=height,
+        modebar={"remove": ["sendChartToCloud"]},
     )
 
 

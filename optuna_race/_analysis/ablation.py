@@ -139,7 +139,7 @@ def ablation(
         "n_trials": n_trials,
         "n_instances": len(held_out.names),
         "steps": [
-            step._asdict()
+            {"parameter": step.parameter, "params": step.params, "clear": step.clear}
             | {
                 name: stored.to_json_numbers(number)
                 for name in ("value", "gain", "low", "high")

@@ -8,10 +8,10 @@ from concurrent.futures import Executor
 from itertools import pairwise
 
 from optuna_race._analysis.ablation import Ablation
-from optuna_race._analysis.ablation import ablation as walk
 from optuna_race._cli import printing, setting_up
 from optuna_race._cli.log import logging_for
 from optuna_race._core.log import logger
+from optuna_race._frontends.dashboard import ablation as walk
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race.scenario._kept_runs import held_out_objective
