@@ -1,6 +1,7 @@
 """The table of runs: where the candidates lie, and what each did on each slot."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -67,7 +68,7 @@ def minimised(run: Run, signs: Sequence[float]) -> tuple[float, ...]:
     """Infinite for a run without a cost."""
     if not has_cost(run):
         return (math.inf,) * len(signs)
-    return tuple(sign * cost for sign, cost in zip(signs, run.costs, strict=True))
+    return tuple(map(operator.mul, signs, run.costs))
 
 
 class RunTable:
@@ -107,14 +108,16 @@ class RunTable:
     def add(self, run: Run) -> None:
         """A run that is there already has been scored anew, and is replaced."""
         own = self.runs.setdefault(run.candidate, {})
+        if own.get(run.slot) is run:
+            return
         if run.slot not in own:
             self.by_slot.setdefault(run.slot, []).append(run.candidate)
             self.instance_of[run.slot] = run.instance
             self.n_runs += 1
             self.target_time += run.time
         own[run.slot] = run
-        self.costs.setdefault(run.candidate, {})[run.slot] = minimised(run, self.signs)
-        if has_cost(run):
+        costs = self.costs.setdefault(run.candidate, {})[run.slot] = minimised(run, self.signs)
+        if costs[0] < math.inf:
             self.solved.setdefault(run.instance, set()).add(run.slot)
 
     def __iter__(self) -> Iterator[Run]:

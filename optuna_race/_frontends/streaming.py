@@ -147,7 +147,7 @@ class _Walker:
             if run.status == "rejected":
                 return f"was rejected on slot {slot}"
             if single:
-                with deferred_interrupts():
+                with session.writer.around_runs():
                     trial.report(reported_cost(run), slot)
             if not watch.ever_worked and len(runs) >= _RUNS_BEFORE_A_SUCCESS:
                 return "failed its first runs"

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any
 
@@ -49,6 +49,10 @@ class StudyWriter:
 
     def uninterrupted(self) -> AbstractContextManager[None]:
         return deferred_interrupts()
+
+    def around_runs(self) -> AbstractContextManager[None]:
+        """In memory a run's writes are single assignments, too cheap to guard."""
+        return nullcontext() if self.store.in_memory() else deferred_interrupts()
 
     def set(self, key: str, value: Any) -> None:
         stored.write_attr(self.store, key, value, upgraded=self._upgraded)
@@ -129,7 +133,7 @@ class StudyWriter:
             self.store.set_state(number, STATES[ending], values)
 
     def write_run(self, run: Run, report: bool = True) -> None:
-        with deferred_interrupts():
+        with self.around_runs():
             self.store.set_attr(run.trial, f"{stored.RUN}{run.slot}", stored.run_record(run))
             if report and has_cost(run):
                 self.report(run)

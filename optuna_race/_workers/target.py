@@ -14,6 +14,8 @@ import cloudpickle
 
 from optuna_race._core.runs import Status
 
+_IMMUTABLE = frozenset([bool, int, float, str, type(None)])
+
 
 class Forbidden(Exception):
     """Raise this in ``suggest`` to reject a configuration; another is drawn in its place."""
@@ -148,6 +150,10 @@ def own_copy(config: Any) -> Any:
 
     What cannot be copied, such as a lock or an open file, is shared.
     """
+    # Most configurations are flat, and a deep copy would take longer than the rest of a run's way.
+    parts = config.values() if type(config) is dict else config if type(config) is list else None
+    if parts is not None and _IMMUTABLE.issuperset(map(type, parts)):
+        return config.copy()
     try:
         return copy.deepcopy(config)
     except Exception:

@@ -1,5 +1,6 @@
 import pickle
 import random
+import statistics
 
 import optuna
 import pytest
@@ -86,10 +87,13 @@ def test_the_sampler_works_alone_with_any_pruner(variant, pruner):
                 raise optuna.TrialPruned
         return cost
 
-    study = new_study(variant, pruner=pruner(), study_name="fixes the brackets")
-    study.optimize(objective, n_trials=100)
-    # Uniform draws lie at 0.49 on average.
-    assert sum(distance(trial.params) for trial in study.trials[-20:]) / 20 < 0.2
+    late = []
+    for seed in range(3):
+        study = new_study(variant, seed=seed, pruner=pruner(), study_name="fixes the brackets")
+        study.optimize(objective, n_trials=100)
+        late += [distance(trial.params) for trial in study.trials[-20:]]
+    # Uniform draws lie at 0.46 in the median. One study may explore again after it has converged.
+    assert statistics.median(late) < 0.2
 
 
 @every_variant
