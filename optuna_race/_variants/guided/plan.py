@@ -151,7 +151,7 @@ class Planner:
                 return tie_break(now, self._evidence)
         carried = (self._advice().favourites or now.elites)[: size // 2]
         if (baseline := self._evidence.baseline) is not None and baseline not in carried:
-            carried = [*carried, baseline]
+            carried = [*carried[:1], baseline, *carried[1:]]
         plan = self._race(size, carried, length)
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
         wave = max(1, length // 2 // now.each_test) * now.each_test

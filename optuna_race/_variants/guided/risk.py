@@ -26,6 +26,7 @@ _MIN_EFFECT = 0.1
 _AMPLITUDE = 12.0
 _SLOT_SHAPE = 1.0
 _MIN_TREND, _MAX_TREND = -1.0, 2.5
+_TIMEOUTS_FOR_A_TREND = 0.25
 _UNEVEN = 1.5
 
 
@@ -39,6 +40,7 @@ class Risk:
         self._exposed = (~sample.capped).astype(float)
         self._counts = np.bincount(sample.who, stakes.disasters)
         self._by_slot = np.bincount(sample.slots, stakes.disasters)
+        self._slope = float(sample.timed_out[stakes.disasters].mean() > _TIMEOUTS_FOR_A_TREND)
         trend = self._trend(scores)
         self._base = float(np.log(self._counts.sum() / (self._exposed @ np.exp(trend[sample.who]))))
         self._offsets = self._base + trend
@@ -80,7 +82,7 @@ class Risk:
 
     def _trend(self, scores: Floats) -> Floats:
         """Configurations that are usually slow also time out more, which needs no explaining."""
-        return np.asarray((scores - self._leading).clip(_MIN_TREND, _MAX_TREND))
+        return np.asarray(self._slope * (scores - self._leading).clip(_MIN_TREND, _MAX_TREND))
 
     def _score(self, scores: Floats, log_rate: Floats) -> Floats:
         """Scores are about the logarithm of the usual cost, to which disasters add their own."""

@@ -18,6 +18,7 @@ _LOW, _TYPICAL, _HIGH = 0.1, 0.35, 0.6
 _NORMAL_DISTANCE = 1.53
 # A cost this many spreads beyond them is a disaster. An exponential tail rarely gets there.
 _FENCE = 10
+_FAIR = 0.7
 _TIED_SPREAD = 0.1
 _MIN_COMPANY = 4
 _MAX_DISASTERS = 24
@@ -98,8 +99,8 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
 
 def _otherwise_good(sample: Sample, costs: Floats) -> Mask:
     """Runs of candidates that are sometimes good. One that never is needs no model of risk."""
-    (middle,) = slot_quantiles(sample.slots, costs, [0.5])
-    return np.asarray(np.bincount(sample.who, costs <= middle[sample.slots])[sample.who] > 0)
+    (fair,) = slot_quantiles(sample.slots, costs, [_FAIR])
+    return np.asarray(np.bincount(sample.who, costs <= fair[sample.slots])[sample.who] > 0)
 
 
 def _latest(runs: Mask, slots: Indices) -> list[int]:

@@ -83,11 +83,14 @@ class Guided(Variant):
         yield from uniform_draws(rng)
 
     def spared(self, plan: RacePlan, costs: Floats, kept: Mask, evidence: Evidence) -> Mask:
-        """A test on ranks must not remove the best by the aggregate, nor the model's favourite."""
+        """Ranks must not remove the best by the aggregate, the favourite or the baseline."""
         if kept.all() or all(aggregate.name == "rank" for aggregate in evidence.aggregates):
             return kept
         spared = kept | best_by_value(costs, evidence)
-        spared[0] |= plan.closing and plan.kind == "race" and bool(plan.carried)
+        if plan.closing and plan.kind == "race" and plan.carried:
+            spared[0] = True
+            # Ranks do not show that a slow baseline is the safer one.
+            spared[1:2] |= plan.carried[1:2] == [evidence.baseline]
         return spared
 
     def elites(

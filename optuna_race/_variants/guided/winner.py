@@ -11,7 +11,7 @@ from optuna_race._variants.guided.model import Model, one_thread
 # On this many slots the finalists' own values say more than the model does.
 _DECISIVE_SLOTS = 100
 _CONFIDENCE = 0.99
-_SAMPLES, _SURE = 200, 0.95
+_SAMPLES, _LIKELY, _SURE = 200, 0.75, 0.95
 
 
 def best_by_value(costs: Floats, evidence: Evidence) -> Mask:
@@ -46,7 +46,11 @@ def with_winner_first(evidence: Evidence, survivors: list[int], model: Model | N
     if evidence.baseline in survivors:
         baseline = survivors.index(evidence.baseline)
         pair = [survivors[winner], survivors[baseline]]
-        if own[baseline] <= own[winner] and not (model and _is_sure(model, pair, rng)):
+        # A short race says little where rare runs or rare instances decide.
+        goal = model.objectives[0] if model and len(slots) < _DECISIVE_SLOTS else None
+        doubt = _LIKELY if goal and (goal.risk or goal.weights) else 0
+        needed = _SURE if own[baseline] <= own[winner] else doubt
+        if needed and (model is None or _chance_of_better(model, pair, rng) < needed):
             winner = baseline
     # Optuna gives a tie to the first trial, which may not be the baseline's.
     tie_stays = survivors[winner] != evidence.baseline
@@ -55,9 +59,9 @@ def with_winner_first(evidence: Evidence, survivors: list[int], model: Model | N
     return [survivors[index] for index in [winner, *rest]]
 
 
-def _is_sure(model: Model, pair: list[int], rng: np.random.Generator) -> bool:
-    """Whether the first is better than the second."""
+def _chance_of_better(model: Model, pair: list[int], rng: np.random.Generator) -> float:
+    """That the first is better than the second."""
     rows = model.layout.rows[np.searchsorted(model.candidates, pair)]
     with one_thread():
         first, second = model.objectives[0].samples(model.layout.features(rows), _SAMPLES, rng)
-    return bool((first < second).mean() > _SURE)
+    return float((first < second).mean())
