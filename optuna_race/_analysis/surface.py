@@ -87,7 +87,8 @@ class Surface:
     def support(self, column: int) -> float:
         """How much likelier the runs are with this parameter than without, as a logarithm."""
         without = self._hyperparameters.copy()
-        without[column] = -np.inf
+        # Its children go too, since their being active would stand in for it.
+        without[[column, *self.layout.children(column)]] = -np.inf
         return Process(self.layout, self._observed, without).surprise()[0] - self._surprise
 
     @cached_property

@@ -183,7 +183,7 @@ def test_instances_that_make_up_most_of_a_mean_are_named_once(loop, options, nam
 @pytest.mark.parametrize(
     ("run", "n_warnings"),
     [
-        (lambda c, i, s: min(100, 1000 * c["x0"]), 1),
+        (lambda c, i, s: min(100, 1e5 * distance(c)), 1),
         (lambda c, i, s: float(noise(c, s) > 0.3), 0),
         (bowl_run, 0),
     ],

@@ -58,6 +58,10 @@ class Layout:
                 if len(seen := np.unique(values[~np.isnan(values)])) == levels:
                     self._steps[int(column)] = seen
 
+    def children(self, column: int) -> list[int]:
+        """The columns that this one switches on and off."""
+        return [c for found in self._conditions if found.parent == column for c in found.children]
+
     def point(self, row: Floats) -> Point:
         return dict(zip(self.names, row.tolist(), strict=True))
 

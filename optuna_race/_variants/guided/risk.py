@@ -36,8 +36,7 @@ class Risk:
     def __init__(self, layout: Layout, sample: Sample, stakes: Stakes, scores: Floats) -> None:
         self._loss, self._scale, self._sample = stakes.loss, stakes.doubling, sample
         self._leading = float(np.quantile(scores, 0.2))
-        # A capped run ended before it could turn into one.
-        self._exposed = (~sample.capped).astype(float)
+        self._exposed = stakes.telling.astype(float)
         self._counts = np.bincount(sample.who, stakes.disasters)
         self._by_slot = np.bincount(sample.slots, stakes.disasters)
         self._slope = float(sample.timed_out[stakes.disasters].mean() > _TIMEOUTS_FOR_A_TREND)

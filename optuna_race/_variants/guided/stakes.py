@@ -31,6 +31,8 @@ class Stakes(NamedTuple):
     """By instance: how much one unit of score there moves the aggregate. Their mean is 1."""
     disasters: Mask
     """The runs that are far beyond the rest of their slot."""
+    telling: Mask
+    """Those, and the runs that finished. One that was cut short is no sign of safety."""
     loss: float
     """What a disaster adds to the aggregate, in units of the scores."""
     doubling: float
@@ -42,7 +44,8 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
     slots, costs = sample.slots, sample.costs[:, objective]
     low, typical, high = slot_quantiles(slots, costs, [_LOW, _TYPICAL, _HIGH])
     # Where most runs gave up, the others show little of the instance.
-    n_unfinished = np.bincount(slots, sample.capped | sample.timed_out | np.isinf(costs))
+    unfinished = sample.capped | sample.timed_out | np.isinf(costs)
+    n_unfinished = np.bincount(slots, unfinished)
     sizes = np.bincount(slots)
     usable = (n_unfinished < (1 - _HIGH) * (sizes - 1)) & (sizes >= _MIN_COMPANY)
     with np.errstate(all="ignore"):
@@ -93,7 +96,11 @@ def stakes_of(sample: Sample, objective: int, aggregate: Aggregate, sign: float)
     doubling = float(np.clip(np.median(np.abs(levels) / steps), 1.5, 10))
     loss = float(np.nan_to_num(np.mean(losses), posinf=1e12)) if losses else 0.0
     return Stakes(
-        dict(zip(instances.tolist(), weights.tolist(), strict=True)), disasters, loss, doubling
+        dict(zip(instances.tolist(), weights.tolist(), strict=True)),
+        disasters,
+        disasters | ~unfinished,
+        loss,
+        doubling,
     )
 
 
