@@ -69,8 +69,8 @@ class Departures:
         doubted = {run.candidate for run in self._watch.in_doubt}
         if not self._watch.ever_worked or doubted.isdisjoint(self._waiting.keys() & candidates):
             return False
-        self._watch.settle()
-        return True
+        self._watch.settle_unexplained()
+        return self._watch.probe() is not None
 
     def recall(self, candidate: int) -> None:
         """It races again, in a new trial, so that trials' numbers do not depend on timing."""

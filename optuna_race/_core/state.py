@@ -97,7 +97,8 @@ class RaceState:
     def elites(self) -> list[int]:
         if not self.races:
             return []
-        return self.allowed([*self.races[-1].elites, *self.races[-1].plan.parked])
+        # A race that was stopped before its first slot hands on elites who may also be parked.
+        return self.allowed([*dict.fromkeys([*self.races[-1].elites, *self.races[-1].plan.parked])])
 
     def allowed(self, candidates: Sequence[int]) -> list[int]:
         return [candidate for candidate in candidates if candidate not in self.excluded]

@@ -62,6 +62,17 @@ def test_a_clock_alone_gives_best_params(variant):
     assert elites(study)[0].params == study.best_params
 
 
+def test_a_stop_before_a_races_first_slot_keeps_each_elite_once():
+    def run(config, instance, seed):
+        if len(races(study)) == 2:
+            study.stop()
+        return bowl_run(config, instance, seed)
+
+    study = new_study("original", n_candidates=6)
+    optimize(study, bowl(run=run), n_races=3)
+    assert sorted(trial.number for trial in elites(study)) == sorted(races(study)[0].elites)
+
+
 @both_loops
 @pytest.mark.parametrize("source", [lock_step, lambda s, o: s.optimize(o, n_trials=30)])
 @pytest.mark.parametrize("later", [False, True])
