@@ -126,3 +126,19 @@ def test_on_several_objectives_only_the_dominated_leave(pruner):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("differences", "dropped"),
+    [
+        ([1.11, 0.5, 0.47, 1.84, 0], True),
+        ([1, 2, 0], True),
+        ([1, 0], False),
+        ([1, 1, 0], False),
+        ([1, 2, 0, 0], False),
+    ],
+)
+def test_one_tied_slot_among_distinct_differences_hides_no_evidence(differences, dropped):
+    leader = np.arange(1.0, len(differences) + 1)
+    costs = np.column_stack([leader, leader + differences])
+    assert kept(TTestPruner().survivors(costs)) == ([0] if dropped else [0, 1])

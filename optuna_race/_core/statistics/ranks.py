@@ -38,13 +38,15 @@ def too_few_differences(differences: Floats, confidence: float) -> Mask:
     """The columns of slots x candidates that hold too little evidence for any test.
 
     Where differences tie, as with right-or-wrong scores, their variance can vanish by chance, and
-    a test would take that for certainty. They then need enough unequal slots for a sign test.
+    a test would take that for certainty. They then need enough unequal slots for a sign test, and
+    so does a difference on one slot alone.
     """
     sizes = np.sort(np.abs(differences), axis=0)
     with np.errstate(invalid="ignore"):
         equal = np.diff(sizes, axis=0) < _EQUAL * sizes[1:]
-    tied = equal.any(axis=0) | (sizes[0] == 0)
-    return np.asarray(tied & (0.5 ** (sizes > 0).sum(axis=0) >= 1 - confidence))
+    n_unequal = (sizes > 0).sum(axis=0)
+    tied = equal.any(axis=0) | (n_unequal < max(2, len(sizes) - 1))
+    return np.asarray(tied & (0.5**n_unequal >= 1 - confidence))
 
 
 def best_first(scores: Floats) -> list[int]:
