@@ -43,7 +43,7 @@ class Race:
         *,
         slot_limit: int | None = None,
         capping: Capping | None = None,
-        spare: Callable[[Floats, Mask], Mask] = lambda costs, kept: kept,
+        spare: Callable[[list[int], Floats, Mask], Mask] = lambda alive, costs, kept: kept,
     ) -> None:
         self.plan = plan
         self.alive = list(members)
@@ -154,7 +154,7 @@ class Race:
                 "The pruner's `survivors` must return one boolean per candidate, at least one of "
                 f"them true, but returned {keep!r} for {len(self.alive)} candidates."
             )
-        keep = keep | self._spare(costs, keep)
+        keep = keep | self._spare(self.alive, costs, keep)
         protected = self._carried if len(self.met) < self.plan.protected_slots else ()
         return [
             c for c, kept in zip(self.alive, keep, strict=True) if not kept and c not in protected

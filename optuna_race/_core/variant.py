@@ -128,8 +128,10 @@ class Variant(abc.ABC):
         """Candidates without end."""
         return uniform_draws(rng)
 
-    def spared(self, plan: RacePlan, costs: Floats, kept: Mask, evidence: Evidence) -> Mask:
-        """Who stays after a test that would keep ``kept``. No variant removes more than it."""
+    def spared(
+        self, plan: RacePlan, alive: list[int], costs: Floats, kept: Mask, evidence: Evidence
+    ) -> Mask:
+        """Which of ``alive`` stay after a test that would keep ``kept``. None of those leaves."""
         return kept
 
     def elites(

@@ -71,6 +71,14 @@ def test_short_races_lengthen_and_a_long_one_closes():
     assert min(len(elite.intermediate_values) for elite in optuna_race.elites(study)) >= 10
 
 
+@pytest.mark.parametrize(("n_candidates", "shape"), [(None, (8, 4)), (16, (16, 2))])
+def test_where_rare_runs_decide_races_are_narrower_and_longer(monkeypatch, n_candidates, shape):
+    monkeypatch.setattr(WithoutModel, "_advice", lambda *_: Advice([], {}, rare_runs_decide=True))
+    study, _ = race(max_runs=1000, n_candidates=n_candidates)
+    searching = optuna_race.races(study)[3:15]
+    assert {(len(each.candidates), len(each.slots)) for each in searching} == {shape}
+
+
 def test_a_small_space_is_raced_once_and_whole():
     study, _ = race(max_runs=300, levels=11)
     assert len(optuna_race.races(study)) == 1

@@ -8,10 +8,10 @@ from benchmarks.tuning.space import Scenario
 
 DEVELOPMENT = (
     *("annealing", "evolution", "sat", "bowl", "knapsack", "colouring", "terraces", "neatgp"),
-    *("risk", "sizes", "negative", "highs"),
+    *("risk", "sizes", "queries", "negative", "highs", "scipy"),
 )
-HELD_OUT = ("pyvrp", "scipy", "quiz", "queries")
-WITH_BASELINE = ("risk", "sizes", "negative", "highs", *HELD_OUT)
+HELD_OUT = ("pyvrp", "quiz")
+WITH_BASELINE = ("risk", "sizes", "queries", "negative", "highs", "scipy", *HELD_OUT)
 # For capping, the run-time targets also come with ten times their cutoff.
 _LONG = "-long"
 TIMED = ("sat", "sat" + _LONG, "colouring", "colouring" + _LONG)

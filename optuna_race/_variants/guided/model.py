@@ -5,7 +5,7 @@ corrects that where the instances that make up the aggregate want something else
 what its rare disasters cost. Without evidence for them, the last two vanish.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -26,6 +26,7 @@ from optuna_race._variants.guided.weighted import weighted_corrections
 _FIRST_STEPS, _LATER_STEPS = 25, 8
 _MIN_SLOTS = 4
 _UNEVEN_WEIGHTS = 2.0
+_DRAWS_FOR_A_CHANCE = 1000
 # These aggregates go by the order of the costs, so the size of an outlier does not matter.
 _BY_ORDER = ("rank", "median")
 
@@ -40,12 +41,22 @@ class Objective:
     worse where a risk is little known. ``weights`` are set if some instances deserve more runs.
     """
 
-    def __init__(self, parts: Parts, weights: dict[int, float] | None = None) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        parts: Parts,
+        weights: dict[int, float] | None = None,
+        suspicions: Callable[[], Parts] = list,
+    ) -> None:
+        """``suspicions`` are parts that the runs have neither shown nor ruled out."""
+        self._parts, self._suspicions = parts, suspicions
         self.weights = weights or {}
         self.fitted: Floats = np.sum([factor * p.fitted for p, factor in parts], axis=0)
         self.cautious = self.fitted
         self.risk: Risk | None = None
+
+    @property
+    def rare_runs_decide(self) -> bool:
+        return bool(self.risk or self.weights)
 
     def add_risk(self, risk: Risk) -> None:
         self.risk, self.fitted, self.cautious = risk, risk.fitted, risk.cautious
@@ -57,8 +68,21 @@ class Objective:
 
     def samples(self, features: Features, count: int, rng: np.random.Generator) -> Floats:
         """Points x ``count``: each column is one function that the runs so far allow."""
-        scores = np.sum([factor * p.samples(features, count, rng) for p, factor in self._parts], 0)
-        return self.risk.samples(scores, features, rng) if self.risk else np.asarray(scores)
+        return self._samples(self._parts, features, count, rng, searching=True)
+
+    def chance_of_better(self, pair: Features, rng: np.random.Generator) -> float:
+        """That the first is better than the second, with every doubt that the search leaves out."""
+        parts = [*self._parts, *self._suspicions()]
+        first, second = self._samples(parts, pair, _DRAWS_FOR_A_CHANCE, rng, searching=False)
+        return float((first < second).mean())
+
+    def _samples(
+        self, parts: Parts, features: Features, n: int, rng: np.random.Generator, searching: bool
+    ) -> Floats:
+        scores = np.asarray(
+            np.sum([factor * p.samples(features, n, rng) for p, factor in parts], 0)
+        )
+        return self.risk.samples(scores, features, rng, searching) if self.risk else scores
 
 
 class Model:
@@ -108,10 +132,15 @@ class Model:
             stakes = stakes_of(sample, index, aggregate, evidence.signs[index])
         if stakes is None:
             return Objective(parts)
-        corrections = weighted_corrections(sample, scores, usual, stakes.weights)
+        correct = partial(weighted_corrections, sample, scores, usual, stakes.weights)
+        corrections = correct()
         # A few heavy instances must be met often, or their disagreement would never show.
         uneven = corrections or np.var(list(stakes.weights.values())) > _UNEVEN_WEIGHTS
-        objective = Objective([*parts, *corrections], stakes.weights if uneven else None)
+        objective = Objective(
+            [*parts, *corrections],
+            stakes.weights if uneven else None,
+            lambda: [*correct(suspected=True)] if uneven and not corrections else [],
+        )
         if Risk.matters(stakes):
             objective.add_risk(Risk(layout, sample, stakes, objective.fitted))
         return objective

@@ -19,6 +19,9 @@ _MAX_CANDIDATES = 1024
 # Races lengthen as runs accumulate, so that the model's window holds most of the evidence.
 _RUNS_PER_SLOT = 300
 _MAX_SLOTS = 64
+# Where rare runs decide, fewer slots than this show too little of a candidate. A smaller budget
+# cannot spare the candidates that longer races cost.
+_SLOTS_FOR_RARE_RUNS, _BUDGET_FOR_RARE_RUNS = 4, 600
 # The open races hold this part of the budget. One race has a small part of that, since the next
 # cannot begin before all of its runs are in.
 _LAG_SHARE = 1 / 12
@@ -49,6 +52,7 @@ class Advice(NamedTuple):
     favourites: list[int]
     weights: dict[int, float]
     """By instance, if those that make up the aggregate disagree with the others."""
+    rare_runs_decide: bool = False
 
 
 def lag(situation: Situation) -> int:
@@ -149,9 +153,7 @@ class Planner:
             length = min(now.remaining // size, _MAX_CLOSING_SLOTS)
             if length < self._supply.available(max(2, self._supply.block_size)):
                 return tie_break(now, self._evidence)
-        carried = (self._advice().favourites or now.elites)[: size // 2]
-        if (baseline := self._evidence.baseline) is not None and baseline not in carried:
-            carried = [*carried[:1], baseline, *carried[1:]]
+        carried = self._with_baseline((self._advice().favourites or now.elites)[: size // 2])
         plan = self._race(size, carried, length)
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
         wave = max(1, length // 2 // now.each_test) * now.each_test
@@ -179,19 +181,26 @@ class Planner:
         n_new = min((now.remaining or 0) // max(1, len(last.slots)), _FINALISTS)
         if not n_new or not last.slots:
             return None
+        by_slot, baseline = self._evidence.by_slot, self._evidence.baseline
+        baseline_met = all(baseline in by_slot[slot] for slot in last.slots)
         return dataclasses.replace(
             last.plan,
             n_new=n_new,
             slots=list(last.slots),
             max_slots=len(last.slots),
             n_seen=now.n_seen,
-            carried=now.elites,
+            carried=self._with_baseline(now.elites) if baseline_met else now.elites,
             protected_slots=len(last.slots),
             min_slots=len(last.slots),
             max_elites=self._n_finalists(),
             kind="race",
             repeats=True,
         )
+
+    def _with_baseline(self, carried: list[int]) -> list[int]:
+        if (baseline := self._evidence.baseline) is None or baseline in carried:
+            return carried
+        return [*carried[:1], baseline, *carried[1:]]
 
     def _race(self, size: int, carried: list[int], length: int) -> RacePlan:
         now, supply, length = self._now, self._supply, self._supply.available(length)
@@ -301,7 +310,12 @@ class Planner:
             length //= _CAPPED_SHORTENING if now.capped else 1
         if limit is not None and limit <= _FEW_INSTANCES:
             return size, limit
-        return size, max(self._shortest, self._whole(length))
+        length = max(self._shortest, self._whole(length))
+        free = now.n_done and not now.n_candidates and not now.capped and size >= _USUAL_SIZE
+        too_short = length < _SLOTS_FOR_RARE_RUNS and self._total >= _BUDGET_FOR_RARE_RUNS
+        if free and too_short and self._advice().rare_runs_decide:
+            return size // 2, self._whole(2 * length)
+        return size, length
 
     def _whole(self, n_slots: int) -> int:
         block = self._supply.block_size

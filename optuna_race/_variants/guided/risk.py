@@ -59,10 +59,13 @@ class Risk:
             log_rate = log_rate + self._process.variance(features) / 2
         return self._score(scores, log_rate)
 
-    def samples(self, scores: Floats, features: Features, rng: np.random.Generator) -> Floats:
+    def samples(
+        self, scores: Floats, features: Features, rng: np.random.Generator, searching: bool
+    ) -> Floats:
         log_rates = self._process.samples(features, scores.shape[1], rng)
-        # The doubt about a rate would drown the scores, so every other draw goes without it.
-        log_rates[:, ::2] = self._process.mean(features)[:, None]
+        if searching:
+            # The doubt about a rate would drown the scores, so every other draw goes without it.
+            log_rates[:, ::2] = self._process.mean(features)[:, None]
         return self._score(scores, log_rates)
 
     def instance_weights(self, usual: dict[int, float]) -> dict[int, float]:

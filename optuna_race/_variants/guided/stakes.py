@@ -134,6 +134,7 @@ def _smoothed(gains: Floats, levels: Floats, spreads: Floats) -> Floats:
     if (gains > 0).mean() < 0.5:
         places = np.argsort(np.argsort(levels, kind="stable")) / len(levels)
         by_place = (places[:, None] - places) / 0.2
-        by_level = (levels[:, None] - levels) / (np.abs(levels) / 3 + 3 * spreads)
+        reach = np.abs(levels) / 3 + 3 * spreads
+        by_level = (levels[:, None] - levels) / np.minimum.outer(reach, reach)
         gains = np.exp(-(by_place**2 + by_level**2) / 2) @ gains
     return np.asarray(gains / gains.mean())

@@ -82,15 +82,17 @@ class Guided(Variant):
                 yield Draw(at_point(layout.point(row), rng))
         yield from uniform_draws(rng)
 
-    def spared(self, plan: RacePlan, costs: Floats, kept: Mask, evidence: Evidence) -> Mask:
+    def spared(
+        self, plan: RacePlan, alive: list[int], costs: Floats, kept: Mask, evidence: Evidence
+    ) -> Mask:
         """Ranks must not remove the best by the aggregate, the favourite or the baseline."""
         if kept.all() or all(aggregate.name == "rank" for aggregate in evidence.aggregates):
             return kept
         spared = kept | best_by_value(costs, evidence)
-        if plan.closing and plan.kind == "race" and plan.carried:
-            spared[0] = True
+        if plan.closing and plan.carried:
+            favourite = plan.carried[0] if plan.kind == "race" else None
             # Ranks do not show that a slow baseline is the safer one.
-            spared[1:2] |= plan.carried[1:2] == [evidence.baseline]
+            spared |= [candidate in (favourite, evidence.baseline) for candidate in alive]
         return spared
 
     def elites(
@@ -115,7 +117,8 @@ class Guided(Variant):
             return planning.Advice([], {})
         model = model_of(evidence, settings)
         favourites = [model.candidates[index] for index in best_first(model.fitted)]
-        return planning.Advice(favourites, model.objectives[0].weights)
+        goal = model.objectives[0]
+        return planning.Advice(favourites, goal.weights, goal.rare_runs_decide)
 
 
 def _can_model(evidence: Evidence, one_by_one: bool = False) -> bool:

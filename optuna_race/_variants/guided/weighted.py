@@ -14,9 +14,17 @@ _MIN_EVIDENCE = 3.0
 
 
 def weighted_corrections(
-    sample: Sample, scores: Floats, usual: Process, by_instance: dict[int, float]
+    sample: Sample,
+    scores: Floats,
+    usual: Process,
+    by_instance: dict[int, float],
+    suspected: bool = False,
 ) -> list[tuple[Process, float]]:
-    """Processes to add to ``usual``, with their factors; none if the instances agree."""
+    """Processes to add to ``usual``, with their factors; none if the instances agree.
+
+    With ``suspected`` they are taken to disagree as much as the runs allow.
+    """
+    amplitudes = _AMPLITUDES[-1:] if suspected else _AMPLITUDES
     weights = np.array(list(by_instance.values()))
     if weights.var() < _MIN_WEIGHT_VARIANCE:
         return []
@@ -27,8 +35,9 @@ def weighted_corrections(
 
     # First, how the scores vary with an instance's weight. All the runs have a say in that.
     left = scores - usual.fitted[sample.who]
-    slope, gain = _likeliest(usual, Regression(sample, (roots - centre) / scale).observations(left))
-    if gain < _MIN_EVIDENCE:
+    observed = Regression(sample, (roots - centre) / scale).observations(left)
+    slope, gain = _likeliest(usual, observed, amplitudes)
+    if gain < _MIN_EVIDENCE and not suspected:
         return []
     factor = float((np.average(np.sqrt(weights), weights=weights) - centre) / scale)
 
@@ -36,10 +45,12 @@ def weighted_corrections(
     left = left - factor * slope.fitted[sample.who]
     roots = (roots / np.sqrt(np.average(weights, weights=weights))).clip(0.03, 1)
     observed = Regression(sample, roots).observations(left * roots[sample.slots])
-    return [(slope, factor), (_likeliest(usual, observed)[0], 1.0)]
+    return [(slope, factor), (_likeliest(usual, observed, amplitudes)[0], 1.0)]
 
 
-def _likeliest(usual: Process, observed: Observations) -> tuple[Process, float]:
+def _likeliest(
+    usual: Process, observed: Observations, amplitudes: tuple[float, ...]
+) -> tuple[Process, float]:
     """The best fit with the kernel of ``usual``, and its gain in log likelihood over none."""
-    best = max((usual.refitted(observed, a) for a in _AMPLITUDES), key=Process.log_likelihood)
+    best = max((usual.refitted(observed, a) for a in amplitudes), key=Process.log_likelihood)
     return best, best.log_likelihood() - usual.refitted(observed, 0).log_likelihood()

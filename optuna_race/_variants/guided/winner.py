@@ -11,7 +11,9 @@ from optuna_race._variants.guided.model import Model, one_thread
 # On this many slots the finalists' own values say more than the model does.
 _DECISIVE_SLOTS = 100
 _CONFIDENCE = 0.99
-_SAMPLES, _LIKELY, _SURE = 200, 0.75, 0.95
+_LIKELY, _SURE = 0.9, 0.95
+# A study whose closing race is this short has met too few rare runs for "likely" to be enough.
+_FEW_SLOTS = 12
 
 
 def best_by_value(costs: Floats, evidence: Evidence) -> Mask:
@@ -47,8 +49,8 @@ def with_winner_first(evidence: Evidence, survivors: list[int], model: Model | N
         baseline = survivors.index(evidence.baseline)
         pair = [survivors[winner], survivors[baseline]]
         # A short race says little where rare runs or rare instances decide.
-        goal = model.objectives[0] if model and len(slots) < _DECISIVE_SLOTS else None
-        doubt = _LIKELY if goal and (goal.risk or goal.weights) else 0
+        too_short = model and len(slots) < _DECISIVE_SLOTS and model.objectives[0].rare_runs_decide
+        doubt = (_SURE if len(slots) < _FEW_SLOTS else _LIKELY) if too_short else 0
         needed = _SURE if own[baseline] <= own[winner] else doubt
         if needed and (model is None or _chance_of_better(model, pair, rng) < needed):
             winner = baseline
@@ -63,5 +65,4 @@ def _chance_of_better(model: Model, pair: list[int], rng: np.random.Generator) -
     """That the first is better than the second."""
     rows = model.layout.rows[np.searchsorted(model.candidates, pair)]
     with one_thread():
-        first, second = model.objectives[0].samples(model.layout.features(rows), _SAMPLES, rng)
-    return float((first < second).mean())
+        return model.objectives[0].chance_of_better(model.layout.features(rows), rng)
