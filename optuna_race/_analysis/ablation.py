@@ -26,7 +26,7 @@ from optuna_race._core.statistics.interval import margin_of_error
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import shown, text_table
 from optuna_race._study import stored
-from optuna_race._study.given import baseline_of, warn_of_misfits
+from optuna_race._study.given import configuration_of
 from optuna_race._study.optuna_internals import Store, contains
 from optuna_race._study.problem import HasProblem, problem_of
 from optuna_race._study.space import MissingParameter, Space, fixed
@@ -131,7 +131,8 @@ def ablation(
         run_timeout=run_timeout,
     ) as held_out:
         n_trials = len(Store(study).trials())
-        path, runs = _walk(held_out, space, baseline_of(baseline, space).params, goal, n_trials)
+        start = configuration_of(baseline, space, "baseline").params
+        path, runs = _walk(held_out, space, start, goal, n_trials)
     result = Ablation(_measured(held_out, path, runs, seed))
     summary = {
         "trial": end.number if isinstance(end, FrozenTrial) else None,
@@ -159,11 +160,7 @@ def _goal(target: object, space: Space) -> dict[str, Any]:
         raise TypeError(
             f"`target` must be a trial, or a dict like `study.best_params`, but is {target!r:.80}."
         )
-    found = space.attempt(fixed(target, "the target"))
-    if found is None:
-        raise ValueError("`suggest` forbids the target. Give one that it allows.")
-    warn_of_misfits(target, found, "the target")
-    return found.params
+    return configuration_of(target, space, "target").params
 
 
 def _walk(

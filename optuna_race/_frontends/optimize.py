@@ -31,7 +31,7 @@ from optuna_race._frontends.rules import method_of, rule_of, schedule_of
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._study import stored
 from optuna_race._study.coordinates import axis_of
-from optuna_race._study.given import Enqueued, baseline_of, hinted, stored_baseline
+from optuna_race._study.given import Enqueued, configuration_of, hinted, stored_baseline
 from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store, stoppable
 from optuna_race._study.problem import Problem, problem_of
@@ -105,7 +105,7 @@ def optimize(
         raise ValueError("`capping` needs a run-time objective: give the RaceObjective a `cutoff`.")
     check_count("n_retries", n_retries, minimum=0)
     listeners = Callbacks(callbacks)
-    present = None if baseline is None else baseline_of(baseline, problem.space)
+    present = None if baseline is None else configuration_of(baseline, problem.space, "baseline")
     earlier_studies = checked_studies(warm_start, study)
 
     with contextlib.ExitStack() as stack:

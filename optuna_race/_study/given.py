@@ -69,15 +69,16 @@ class Enqueued:
         return found
 
 
-def baseline_of(params: Mapping[str, Any], space: Space) -> Configuration:
+def configuration_of(params: object, space: Space, argument: str) -> Configuration:
+    """What the user passed as ``argument``."""
     if not isinstance(params, Mapping):
         raise TypeError(
-            f"`baseline` must be a dict like `study.best_params`, but is {params!r:.80}."
+            f"`{argument}` must be a dict like `study.best_params`, but is {params!r:.80}."
         )
-    found = space.attempt(fixed(params, "the baseline"))
+    found = space.attempt(fixed(params, f"the {argument}"))
     if found is None:
-        raise ValueError("`suggest` forbids the baseline. Give one that it allows.")
-    warn_of_misfits(params, found, "the baseline")
+        raise ValueError(f"`suggest` forbids the {argument}. Give one that it allows.")
+    warn_of_misfits(params, found, f"the {argument}")
     return found
 
 
