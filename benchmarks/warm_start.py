@@ -1,6 +1,6 @@
 """Warm starts beside cold ones. See docs/benchmarks/warm-start.md.
 
-    python -m benchmarks.warm_start [--seeds 13] [--results FILE] [--scenarios NAME ...]
+    python -m benchmarks.warm_start [--seeds 20] [--results FILE] [--scenarios NAME ...]
 
 It runs what the results file lacks, and prints the tables.
 """
@@ -95,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).parent / "results" / "warm_start.jsonl"
     parser.add_argument("--results", type=Path, default=default)
-    parser.add_argument("--seeds", type=int, default=13)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--scenarios", nargs="+", default=SCENARIOS)
     args = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
