@@ -9,7 +9,7 @@ from optuna import Study
 
 from optuna_race._analysis.held_out import one_or_all
 from optuna_race._analysis.record import StudyRecord
-from optuna_race._analysis.simulation import draw_values
+from optuna_race._analysis.simulation import draw_values, with_unmet_instances
 from optuna_race._analysis.surface import Surface
 from optuna_race._core.aggregates import CUSTOM
 from optuna_race._core.statistics.ranks import Floats, best_first
@@ -22,6 +22,7 @@ _DRAWS, _FEWER_DRAWS, _MANY_RUNS = 300, 80, 20_000
 _MAX_WANTED = 60
 # What the runs have not shown, such as a rare timeout, is nearly always bad news.
 _UNSEEN_LOSSES = 0.25
+_MEANS = "mean", CUSTOM
 
 
 class Estimate(NamedTuple):
@@ -120,11 +121,15 @@ class Estimator:
     @cached_property
     def intervals(self) -> Intervals:
         record, costs = self.record, self.record.costs
-        low, high = np.quantile(self.draws, TAILS, axis=2)
-        values = self.draws.mean(axis=2).clip(low, high)
-        high = high + _UNSEEN_LOSSES * (high - low)
+        low, drawn = np.quantile(self.draws, TAILS, axis=2)
+        values = self.draws.mean(axis=2).clip(low, drawn)
+        high = drawn + _UNSEEN_LOSSES * (drawn - low)
+        for i, surface in enumerate(self.surfaces):
+            if surface.aggregate in _MEANS:
+                raised = with_unmet_instances(surface, self.effects[i], drawn[:, i])
+                high[:, i] = np.maximum(high[:, i], raised)
         n_runs = np.bincount(costs.who)
-        if costs.capped.any() and record.aggregates[0].name in ("mean", CUSTOM):
+        if costs.capped.any() and record.aggregates[0].name in _MEANS:
             # Each capped run might have timed out.
             worst = record.options["cutoff"] * record.options["penalty"]
             share = np.bincount(costs.who, costs.capped) / n_runs

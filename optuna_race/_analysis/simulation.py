@@ -20,6 +20,8 @@ _SAMPLE = 40
 _NEIGHBOURHOOD = 0.25
 _GRID = 12
 _POPULATION = 512
+# What n slots have never shown may still happen at a rate of this over n (Jeffreys' interval).
+_UNSEEN_EVENTS = 2.5
 
 
 def draw_values(
@@ -30,6 +32,21 @@ def draw_values(
         return np.column_stack([_mean_ranks(own, surface.noise) for own in effects.T])
     values = np.column_stack([_draw(surface, own, deterministic, rng) for own in effects.T])
     return values.clip(surface.values.min(), surface.values.max())
+
+
+def with_unmet_instances(surface: Surface, effects: Floats, high: Floats) -> Floats:
+    """Raise the upper ends of the candidates' means for the instances that no run has met.
+
+    The draws take those instances to be like the others. A few of them may instead go as badly for
+    a candidate as the study's unluckiest run went for its own.
+    """
+    costs = surface.costs
+    usual = surface.harden(effects - effects[costs.who].mean(axis=0)).mean(axis=1)
+    worst_luck = (surface.compress(surface.values) - usual[costs.who]).max()
+    worst = surface.expand(usual + worst_luck).clip(max=surface.values.max())
+    unmet = 1 - (costs.instance_of.max() + 1) / costs.n_instances
+    share = unmet * min(1, _UNSEEN_EVENTS / len(costs.instance_of))
+    return np.asarray(high + share * (worst - high).clip(min=0))
 
 
 def _mean_ranks(effects: Floats, noise: float) -> Floats:
@@ -81,7 +98,7 @@ def _draw(
     means = surface.expand(np.interp(effects, grid, surface.compress(everywhere.mean(axis=1))))
     slopes = np.exp(np.interp(effects, grid, np.log(surface.slope(everywhere).mean(axis=1))))
     return np.asarray(
-        means + slopes * pooled(surface.values - expected) / pooled(surface.slope(expected))
+        means + slopes / pooled(surface.slope(expected)) * pooled(surface.values - expected)
     )
 
 

@@ -110,6 +110,27 @@ def test_failures_cost_more_than_any_finished_run():
     assert np.median(failing) > 3
 
 
+def test_the_interval_allows_for_timeouts_on_instances_that_no_run_has_met():
+    def cost(config, instance):
+        # Most studies meet timeouts only far from their winner.
+        hard = instance % (4 if config[0] > 0.7 else 40) == 0
+        return 1000 if hard else 10 + loss(*config)
+
+    def run(config, instance, seed):
+        return cost(config, instance) * math.exp(0.1 * noise(config, seed).normal())
+
+    covered = []
+    for seed in range(12):
+        study = tune(run, range(500), seed=seed)
+        winner = estimates(study)[0]
+        config = tuple(study.trials[winner.trial].params.values())
+        truth = np.mean([cost(config, instance) for instance in range(500)])
+        # A study without any timeout has no sign of them.
+        if any(run.cost > 500 for run in optuna_race.runs(study)):
+            covered.append(winner.low < truth < winner.high)
+    assert np.mean(covered) > 0.75
+
+
 def test_ranks_are_among_all_candidates():
     study = tune(scaled, SIZES, aggregate="rank")
     found = estimates(study)
