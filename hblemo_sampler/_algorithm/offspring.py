@@ -10,7 +10,7 @@ import numpy as np
 from hblemo_sampler._algorithm.box import Array, Box, Indices, Mask
 from hblemo_sampler._algorithm.leader_model import LeaderModel
 from hblemo_sampler._algorithm.members import Members, Outcome
-from hblemo_sampler._algorithm.ranking import tournament
+from hblemo_sampler._algorithm.ranking import dominates, tournament
 from hblemo_sampler._algorithm.variation import crossover, mix_choices
 
 #: The shares of line moves, differential moves, crossovers and steps along one or two axes.
@@ -22,6 +22,9 @@ PAIRED_SHARE = 0.3
 ROUNDED_SHARE, MODELLED_SHARE = 0.04, 0.35
 #: The share of children that are moved inside, or onto, the leader's predicted constraints.
 STEERED_SHARE = 0.5
+#: With several objectives, the share of children that are a wide step from a promising but
+#: infeasible point, and the least such step.
+INFEASIBLE_SHARE, WIDE_STEP = 0.08, 0.1
 #: A variable that strays less than this from the fit of `x` on `y` is none of the leader's choice.
 DICTATED = 1e-5
 
@@ -122,12 +125,18 @@ class Breeder:
         )
         differential = base + rng.uniform(0.2, 1.0, (count, 1)) * difference
         crossed = crossover(base, genes[mates], rng)
-        stepped = base + _axis_steps(model, count, rng)
+        stepped = base + _axis_steps(model, count, MIN_STEP, rng)
         operator = rng.choice(len(SHARES), size=(count, 1), p=SHARES)
         children = np.choose(operator, [line, differential, crossed, stepped])
         children[:, : box.size] = mix_choices(
             box, children[:, : box.size], pool.y[parents], pool.y[mates], rng
         )
+        if (promising := self._promising_infeasible(pool)).size:
+            rows = np.flatnonzero(rng.random(count) < INFEASIBLE_SHARE)
+            parents[rows] = pool.size + rng.integers(promising.size, size=len(rows))
+            pool = pool.join(promising)
+            steps = _axis_steps(model, len(rows), WIDE_STEP, rng)
+            children[rows] = self._genes(pool.take(parents[rows])) + steps
         is_special = np.zeros(count, dtype=bool)
         if pool.values.shape[1] == 1 or self._constraints:
             is_special = self._guide(children, parents, pool, is_free, rng)
@@ -140,6 +149,17 @@ class Breeder:
         x = (children[:, box.size :] + model.trend(y)).clip(0.0, 1.0)
         inherited = model.carry(pool.x[parents], pool.y[parents], y)
         return list(map(Child, y, x, pool.y[parents], inherited, is_special))
+
+    def _promising_infeasible(self, pool: Members) -> Members:
+        """Recent points that would widen the front but for the leader's constraints.
+
+        More of the front may lie behind them, where no step from a feasible point gets.
+        """
+        infeasible = self.recent.take(self.recent.violation > 0)
+        if pool.values.shape[1] == 1 or not infeasible.size:
+            return infeasible.take(slice(0))
+        feasible = pool.values[pool.violation <= 0]
+        return infeasible.take(~dominates(feasible[:, None], infeasible.values).any(axis=0))
 
     def _genes(self, members: Members) -> Array:
         return np.concatenate([members.y, members.x - self.model.trend(members.y)], axis=1)
@@ -220,14 +240,14 @@ def _neighbours(values: Array, rows: Indices, rng: np.random.Generator) -> Indic
     return np.take_along_axis(distances.argsort(axis=1), places, axis=1).T
 
 
-def _axis_steps(model: ReplyModel, count: int, rng: np.random.Generator) -> Array:
+def _axis_steps(model: ReplyModel, count: int, least: float, rng: np.random.Generator) -> Array:
     # A step in an `x` that the follower dictates would only be undone by local search.
     freedom = np.sqrt(model.freedom / max(model.freedom.max(initial=0.0), 1e-300))
     weights = np.concatenate([np.ones(model.box.size), np.maximum(freedom, 0.01)])
     steps = np.zeros((count, len(weights)))
     if len(weights):
         axes, second = rng.choice(len(weights), size=(2, count), p=weights / weights.sum())
-        smallest = np.concatenate([model.box.cell, np.zeros(len(freedom))]).clip(MIN_STEP)[axes]
+        smallest = np.concatenate([model.box.cell, np.zeros(len(freedom))]).clip(least)[axes]
         sizes = smallest * (np.maximum(MAX_STEP, smallest) / smallest) ** rng.random(count)
         # No single variable can follow a slanting boundary of the leader's feasible region.
         is_paired = rng.random(count) < PAIRED_SHARE
