@@ -159,7 +159,8 @@ class Breeder:
         if pool.values.shape[1] == 1 or not infeasible.size:
             return infeasible.take(slice(0))
         feasible = pool.values[pool.violation <= 0]
-        return infeasible.take(~dominates(feasible[:, None], infeasible.values).any(axis=0))
+        is_dominated = dominates(feasible[:, None], infeasible.values).any(axis=0)
+        return infeasible.take(np.flatnonzero(~is_dominated))
 
     def _genes(self, members: Members) -> Array:
         return np.concatenate([members.y, members.x - self.model.trend(members.y)], axis=1)
