@@ -153,7 +153,7 @@ class Breeder:
     def _promising_infeasible(self, pool: Members) -> Members:
         """Recent points that would widen the front but for the leader's constraints.
 
-        More of the front may lie behind them, where no step from a feasible point gets.
+        More of the front may lie behind them, where a step from a feasible point seldom gets.
         """
         infeasible = self.recent.take(self.recent.violation > 0)
         if pool.values.shape[1] == 1 or not infeasible.size:
