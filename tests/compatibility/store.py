@@ -2,10 +2,10 @@
 
 From the root of this project, with a checkout of the release in RELEASE:
 
-    python -P tests/compatibility/store.py RELEASE tests/compatibility/stored/format-1
+    python -P tests/compatibility/store.py RELEASE tests/compatibility/stored/format-2
 
 Each study is a journal (`.jsonl.gz`) and what the release read from it (`.json.gz`). Only missing
-files are made. `format-1` comes from commit 1ac85ed.
+files are made. `format-1` comes from commit 1ac85ed, and `format-2` from c3ae4ff.
 """
 
 import gzip
@@ -141,6 +141,7 @@ if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     if not (STORED / "interface.json").exists():
         (STORED / "interface.json").write_text(as_text(describe()))
-    for name, program in (studies.RACING | studies.SCENARIOS | studies.BILEVEL).items():
+    programs = studies.RACING | studies.SINCE_FORMAT_2 | studies.SCENARIOS | studies.BILEVEL
+    for name, program in programs.items():
         store_study(f"{name}-finished", program, None)
         store_study(f"{name}-killed", program, program.killed_at)

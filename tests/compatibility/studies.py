@@ -1,9 +1,10 @@
-"""The programs whose studies are stored. They use only names that the first release had.
+"""The programs whose studies are stored. Each uses only names that its release had.
 
 A stored study goes on under the program that began it, so add programs and change none.
 """
 
 import contextlib
+import datetime
 import io
 import json
 import math
@@ -119,6 +120,38 @@ class Validated(Racing):
         optuna_race.ablation(study, objective, [7, 8, 9], baseline=BASELINE, seed=0)
 
 
+class WarmStarted(Racing):
+    """A race that learns from an earlier study, which is gone when it goes on."""
+
+    def go(self, folder, budget, on_call):
+        study, earlier = self.open(folder), None
+        if not study.trials:
+            earlier = optuna.create_study(sampler=RaceSampler(seed=2), pruner=FriedmanPruner())
+            optuna_race.optimize(earlier, self.objective(), max_runs=100)
+        options = {"warm_start": earlier, "baseline": BASELINE, "dashboard": False}
+        optuna_race.optimize(study, self.objective(on_call), max_runs=budget, **options)
+
+
+@dataclass
+class Order:
+    size: int
+    due: datetime.date
+
+
+class OnObjects(Racing):
+    """A race on instances that are not JSON."""
+
+    def objective(self, on_call=lambda call: None):
+        day = datetime.date(2024, 1, 2)
+        instances = [day, Path("a.cnf"), np.arange(3.0), Order(4, day), {"due": day}, (6, "b")]
+
+        def run(config, instance, seed, *, context):
+            on_call((config, context.instance_index, seed))
+            return bowl(config, context.instance_index, seed)
+
+        return RaceObjective(suggest, run, instances)
+
+
 @dataclass
 class Streaming(Racing):
     """`study.optimize`, until the study has `budget` trials."""
@@ -223,6 +256,11 @@ RACING = {
     "streaming-gaussian": Streaming("gaussian", killed_at=110),
     "streaming-failures": Streaming("guided", failing),
     "streaming-two-objectives": Streaming("guided", two_costs, directions=TWO),
+}
+SINCE_FORMAT_2 = {
+    "warm-started": WarmStarted("guided"),
+    "objects": OnObjects("guided"),
+    "overlapping": Racing("guided", options={"baseline": BASELINE}, budget=700, killed_at=400),
 }
 SCENARIOS = {
     "scenario": Scenario(),

@@ -11,17 +11,28 @@ import hblemo_sampler
 import optuna_race
 from optuna_race import visualization
 from tests.compatibility import studies
-from tests.compatibility.studies import BILEVEL, RACING, SCENARIOS, read_bilevel, read_racing
+from tests.compatibility.studies import BILEVEL, SCENARIOS, read_bilevel, read_racing
 
-STORED = Path(__file__).parent / "stored" / "format-1"
+STORED = Path(__file__).parent / "stored"
+RACING = studies.RACING | studies.SINCE_FORMAT_2
+FORMATS = ["format-1", "format-2"]
 either_end = pytest.mark.parametrize("end", ["finished", "killed"])
+every_format = pytest.mark.parametrize("stored_in", FORMATS)
 
 
-def unpack(name, end, folder):
+def each_stored(programs):
+    pairs = [(stored_in, name) for stored_in in FORMATS for name in programs]
+    pairs = [
+        (f, name) for f, name in pairs if f != "format-1" or name not in studies.SINCE_FORMAT_2
+    ]
+    return pytest.mark.parametrize(("stored_in", "name"), pairs)
+
+
+def unpack(stored_in, name, end, folder):
     """Puts the journal in `folder`, and returns what the release read from it."""
-    journal = gzip.decompress((STORED / f"{name}-{end}.jsonl.gz").read_bytes())
+    journal = gzip.decompress((STORED / stored_in / f"{name}-{end}.jsonl.gz").read_bytes())
     studies.journal_in(folder).write_bytes(journal)
-    return json.loads(gzip.decompress((STORED / f"{name}-{end}.json.gz").read_bytes()))
+    return json.loads(gzip.decompress((STORED / stored_in / f"{name}-{end}.json.gz").read_bytes()))
 
 
 def assert_nothing_was_lost(before, after):
@@ -41,9 +52,9 @@ def assert_nothing_was_lost(before, after):
 
 
 @either_end
-@pytest.mark.parametrize("name", RACING | SCENARIOS)
-def test_a_racing_study_opens_whole(name, end, tmp_path):
-    recorded = unpack(name, end, tmp_path)
+@each_stored(RACING | SCENARIOS)
+def test_a_racing_study_opens_whole(stored_in, name, end, tmp_path):
+    recorded = unpack(stored_in, name, end, tmp_path)
     journal = studies.journal_in(tmp_path).read_bytes()
     storage = optuna_race.open_journal(studies.journal_in(tmp_path))
     pruner = RACING[name].pruner() if name in RACING else None
@@ -54,9 +65,9 @@ def test_a_racing_study_opens_whole(name, end, tmp_path):
 
 
 @either_end
-@pytest.mark.parametrize("name", RACING)
-def test_a_racing_study_goes_on_and_repeats_no_run(name, end, tmp_path):
-    program, before, calls = RACING[name], unpack(name, end, tmp_path), []
+@each_stored(RACING)
+def test_a_racing_study_goes_on_and_repeats_no_run(stored_in, name, end, tmp_path):
+    program, before, calls = RACING[name], unpack(stored_in, name, end, tmp_path), []
     budget = program.budget * 3 // 2
     program.go(tmp_path, budget, calls.append)
 
@@ -97,9 +108,9 @@ def leave_the_runners_output(folder, recorded):
 
 
 @either_end
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_a_scenario_goes_on_and_repeats_no_run(name, end, tmp_path):
-    program, before = SCENARIOS[name], unpack(name, end, tmp_path)
+@each_stored(SCENARIOS)
+def test_a_scenario_goes_on_and_repeats_no_run(stored_in, name, end, tmp_path):
+    program, before = SCENARIOS[name], unpack(stored_in, name, end, tmp_path)
     leave_the_runners_output(tmp_path, before)
     printed = program.go(tmp_path, 160)
 
@@ -115,8 +126,11 @@ def test_a_scenario_goes_on_and_repeats_no_run(name, end, tmp_path):
     assert printed["test"]["configurations"][0]["id"] == printed["elites"][0]["id"]
 
 
-def test_a_finished_scenario_prints_its_stored_result_and_test_phase_without_a_run(tmp_path):
-    recorded = unpack("scenario", "finished", tmp_path)["printed"]
+@every_format
+def test_a_finished_scenario_prints_its_stored_result_and_test_phase_without_a_run(
+    stored_in, tmp_path
+):
+    recorded = unpack(stored_in, "scenario", "finished", tmp_path)["printed"]
     printed = SCENARIOS["scenario"].go(tmp_path, SCENARIOS["scenario"].budget)
     assert runner_calls(tmp_path) == []
     assert holds(printed, recorded)
@@ -131,8 +145,9 @@ def holds(new, old):
     return new == old
 
 
-def test_a_stored_validation_and_ablation_can_be_plotted(tmp_path):
-    unpack("guided", "finished", tmp_path)
+@every_format
+def test_a_stored_validation_and_ablation_can_be_plotted(stored_in, tmp_path):
+    unpack(stored_in, "guided", "finished", tmp_path)
     attrs = {}
     for line in studies.journal_in(tmp_path).read_text().splitlines():
         attrs |= json.loads(line).get("system_attr", {})
@@ -149,9 +164,9 @@ def test_a_stored_validation_and_ablation_can_be_plotted(tmp_path):
 
 
 @either_end
-@pytest.mark.parametrize("name", BILEVEL)
-def test_a_bilevel_study_opens_whole_and_goes_on(name, end, tmp_path):
-    program, before, calls = BILEVEL[name], unpack(name, end, tmp_path), []
+@each_stored(BILEVEL)
+def test_a_bilevel_study_opens_whole_and_goes_on(stored_in, name, end, tmp_path):
+    program, before, calls = BILEVEL[name], unpack(stored_in, name, end, tmp_path), []
     assert read_bilevel(program.open(tmp_path)) == before
 
     program.go(tmp_path, 40, calls.append)
