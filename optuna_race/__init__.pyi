@@ -14,8 +14,8 @@ from ._analysis.results import elites as elites
 from ._analysis.results import races as races
 from ._analysis.results import runs as runs
 from ._analysis.validate import Validation as Validation
-from ._core.capping import Capping as Capping
-from ._core.runs import Run as Run
+from ._core.lockstep.capping import Capping as Capping
+from ._core.runs.table import Run as Run
 from ._core.statistics.friedman import friedman_test as friedman_test
 from ._frontends.dashboard import ablation as ablation
 from ._frontends.dashboard import validate as validate

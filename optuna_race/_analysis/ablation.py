@@ -20,8 +20,8 @@ from optuna_race._analysis.held_out import (
 )
 from optuna_race._analysis.results import best_trials
 from optuna_race._core.draws import Configuration
-from optuna_race._core.runs import Run
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.interval import margin_of_error
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import shown, text_table

@@ -11,9 +11,9 @@ from optuna_race._analysis.held_out import one_or_all
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.simulation import draw_values, with_unmet_instances
 from optuna_race._analysis.surface import Surface
-from optuna_race._core.aggregates import CUSTOM
+from optuna_race._core.runs.aggregates import CUSTOM
+from optuna_race._core.runs.values import values_of
 from optuna_race._core.statistics.ranks import Floats, best_first
-from optuna_race._core.values import values_of
 from optuna_race._study import stored
 from optuna_race._variants.guided.model import one_thread
 

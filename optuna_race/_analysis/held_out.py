@@ -9,10 +9,10 @@ import numpy as np
 from optuna import Study
 
 from optuna_race._core.checks import check_count
-from optuna_race._core.runs import Run, broke, minimised
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Run, broke, minimised
+from optuna_race._core.runs.values import priced, values_of
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.values import priced, values_of
 from optuna_race._study.fingerprint import name_of
 from optuna_race._study.given import stored_baseline
 from optuna_race._study.optuna_internals import Store

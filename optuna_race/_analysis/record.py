@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from optuna import Study
 
 from optuna_race._analysis.results import elites_of
-from optuna_race._core.runs import RunTable
-from optuna_race._core.state import RaceState
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.table import RunTable
+from optuna_race._core.runs.values import failure_price
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.stream import VALUE_SLOT, Stream
-from optuna_race._core.values import failure_price
+from optuna_race._core.streaming.stream import VALUE_SLOT, Stream
 from optuna_race._study.reader import StudyReader
 from optuna_race._study.stored import candidate_of
 

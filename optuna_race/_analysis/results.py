@@ -7,10 +7,10 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._core.runs import Run
-from optuna_race._core.state import RaceState, TrialRecord
+from optuna_race._core.lockstep.state import RaceState, TrialRecord
+from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.ranks import best_first, mean_ranks, pareto_front
-from optuna_race._core.stream import Stream
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
 

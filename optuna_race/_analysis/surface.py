@@ -12,7 +12,7 @@ from scipy import special, stats
 
 from optuna_race._analysis.offsets import Offsets, fit_offsets, two_way_fit
 from optuna_race._analysis.record import Costs, Indices, StudyRecord
-from optuna_race._core.runs import Axis
+from optuna_race._core.runs.table import Axis
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._variants.guided.layout import Layout
 from optuna_race._variants.guided.process import Process, learn, prior

@@ -18,8 +18,8 @@ from optuna_race._analysis.held_out import (
 )
 from optuna_race._analysis.results import best_trials
 from optuna_race._core.checks import check_confidence, check_optional_count
-from optuna_race._core.runs import Run
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.interval import margin_of_error
 from optuna_race._core.text import shown, text_table
 from optuna_race._study import stored

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.stats import qmc
 
-from optuna_race._core.runs import Axis, Point
+from optuna_race._core.runs.table import Axis, Point
 
 Chooser = Callable[[str, Axis], float]
 """Answers each ``suggest_*`` call of one trial with a unit coordinate."""

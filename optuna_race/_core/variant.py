@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optuna_race._core.aggregates import Aggregate, aggregate_of
 from optuna_race._core.draws import Chooser, Draw, Key, uniform_draws
 from optuna_race._core.earlier import EarlierStudy
-from optuna_race._core.plan import RacePlan, RaceRecord, Situation
-from optuna_race._core.runs import Point, Run, RunTable
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
+from optuna_race._core.runs.aggregates import Aggregate, aggregate_of
+from optuna_race._core.runs.table import Point, Run, RunTable
 from optuna_race._core.statistics.ranks import Floats, Mask
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from optuna_race._core.dispatch import Request
-from optuna_race._core.outage import Outage
-from optuna_race._core.runs import Pair, Run
-from optuna_race._core.state import RaceState
-from optuna_race._core.tuner import Computation, Signal, Tuner
+from optuna_race._core.lockstep.dispatch import Request
+from optuna_race._core.lockstep.scheduler import Computation, Scheduler, Signal
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.outage import Outage
+from optuna_race._core.runs.table import Pair, Run
 from optuna_race._frontends.messages import Load
 from optuna_race._study.problem import Problem
 from optuna_race._workers.failures import FailureLog
@@ -37,7 +37,7 @@ class Driver:
         self._running: dict[Pair, tuple[Request, int]] = {}
         """With the retries that each has had."""
 
-    def drive(self, tuner: Tuner) -> None:
+    def drive(self, tuner: Scheduler) -> None:
         try:
             with ThreadPoolExecutor(1, "optuna-race-model") as thread:
                 self._loop(tuner, thread)
@@ -54,7 +54,7 @@ class Driver:
     def forget(self, candidate: int) -> None:
         self._configs.pop(candidate, None)
 
-    def _loop(self, tuner: Tuner, thread: ThreadPoolExecutor) -> None:
+    def _loop(self, tuner: Scheduler, thread: ThreadPoolExecutor) -> None:
         workers, computing = self._workers, None
         while True:
             step = tuner.ask() if len(self._running) < workers.size else Signal.WAIT
@@ -89,7 +89,7 @@ class Driver:
         self._running[candidate, request.slot] = request, 0
         self._workers.submit(Job(self._configs[candidate], request.seed, context, request.slot))
 
-    def _tell(self, tuner: Tuner, job: Job, outcome: Outcome) -> None:
+    def _tell(self, tuner: Scheduler, job: Job, outcome: Outcome) -> None:
         pair = job.context.candidate, job.slot
         request, n_retries = self._running.pop(pair)
         self.load.add(outcome.elapsed)

@@ -7,13 +7,13 @@ from typing import Any
 
 from optuna import Study
 
-from optuna_race._core.cautions import Cautions
-from optuna_race._core.entrants import Entrant
+from optuna_race._core.lockstep.entrants import Entrant
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.lockstep.scheduler import Hooks
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.runs import Run
-from optuna_race._core.state import RaceState
-from optuna_race._core.tuner import Hooks
+from optuna_race._core.runs.cautions import Cautions
+from optuna_race._core.runs.table import Run
 from optuna_race._frontends.messages import TRUST_ELITES, announce_race
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem

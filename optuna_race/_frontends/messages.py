@@ -4,10 +4,10 @@ import textwrap
 import time
 
 from optuna_race._core.draws import Configuration
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
 from optuna_race._core.naming import Naming
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.state import RaceState
 from optuna_race._core.text import shown
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader

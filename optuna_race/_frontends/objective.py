@@ -5,9 +5,9 @@ from typing import Any
 
 from optuna import Trial
 
-from optuna_race._core.aggregates import AggregateOption, aggregate_of
 from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
-from optuna_race._core.slots import SlotSupply
+from optuna_race._core.runs.aggregates import AggregateOption, aggregate_of
+from optuna_race._core.runs.slots import SlotSupply
 from optuna_race._frontends.streaming import run_trial
 from optuna_race._study.fingerprint import name_of
 from optuna_race._study.problem import HasProblem, Problem, instance_list

@@ -11,16 +11,16 @@ from optuna import Study
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from optuna_race._core.budget import Budget
-from optuna_race._core.capping import Capping
 from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
 from optuna_race._core.draws import Configuration
-from optuna_race._core.entrants import Entrant
+from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.capping import Capping
+from optuna_race._core.lockstep.entrants import Entrant
+from optuna_race._core.lockstep.scheduler import Scheduler, Tuning
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
-from optuna_race._core.runs import Run
-from optuna_race._core.seeds import Purpose, generator
-from optuna_race._core.state import RaceState
-from optuna_race._core.tuner import Task, Tuner
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Run
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.dashboard import dashboard_feed
 from optuna_race._frontends.driver import Driver
@@ -148,7 +148,7 @@ def optimize(
             max_runs=max_runs,
         )
         first_test, each_test = schedule_of(study, settings, problem.supply.block_size)
-        task = Task(
+        tuning = Tuning(
             settings=settings,
             space=problem.space,
             supply=problem.supply,
@@ -167,7 +167,7 @@ def optimize(
             run_ahead=run_ahead,
             exclusive=problem.exclusive,
         )
-        driver.drive(tuner := Tuner(state, task, hooks))
+        driver.drive(tuner := Scheduler(state, tuning, hooks))
         if not tuner.finished:
             made, load = state.table.n_runs, driver.load.described(run_ahead)
             logger.info(f"Time is up after {made} runs. The same call goes on from here.{load}")

@@ -12,8 +12,8 @@ import numpy as np
 from optuna import Study
 from optuna.pruners import BasePruner, NopPruner
 
-from optuna_race._core.aggregates import Aggregate
-from optuna_race._core.race import Rule
+from optuna_race._core.lockstep.race import Rule
+from optuna_race._core.runs.aggregates import Aggregate
 from optuna_race._core.statistics.elimination import Elimination
 from optuna_race._core.statistics.ranks import mean_ranks
 from optuna_race._core.variant import SamplerSettings

@@ -9,7 +9,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.checks import check_optional_count
-from optuna_race._core.seeds import fresh_seed
+from optuna_race._core.runs.seeds import fresh_seed
 from optuna_race._core.variant import SamplerSettings, Variant
 from optuna_race._frontends.session import session_of
 from optuna_race._variants import DEFAULT_VARIANT, VARIANTS

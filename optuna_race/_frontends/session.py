@@ -11,10 +11,10 @@ from optuna.pruners import WilcoxonPruner
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.draws import Configuration, Draw
-from optuna_race._core.rounds import Rounds, Schedule
 from optuna_race._core.statistics.elimination import Elimination
 from optuna_race._core.statistics.ranks import Floats, Mask
-from optuna_race._core.stream import Stream
+from optuna_race._core.streaming.rounds import Rounds, Schedule
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.rules import RacingPruner, method_of, schedule_of
 from optuna_race._study import stored

@@ -8,11 +8,11 @@ from typing import Any
 from optuna import Trial, TrialPruned
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._core.cautions import Cautions
 from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.outage import Outage, OutageWatch
-from optuna_race._core.runs import Run
-from optuna_race._core.seeds import fresh_seed
+from optuna_race._core.runs.cautions import Cautions
+from optuna_race._core.runs.outage import Outage, OutageWatch
+from optuna_race._core.runs.seeds import fresh_seed
+from optuna_race._core.runs.table import Run
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.messages import announce_changes
 from optuna_race._frontends.sampler import RaceSampler

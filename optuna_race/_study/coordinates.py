@@ -12,7 +12,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from optuna_race._core.runs import Axis, Point
+from optuna_race._core.runs.table import Axis, Point
 
 _Numeric = FloatDistribution | IntDistribution
 

@@ -15,11 +15,11 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial
 
-from optuna_race._core.runs import RunTable, has_cost
-from optuna_race._core.state import RaceState
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.table import RunTable, has_cost
+from optuna_race._core.runs.values import mean_rank
 from optuna_race._core.statistics.ranks import best_first
-from optuna_race._core.stream import Stream
-from optuna_race._core.values import mean_rank
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._study.coordinates import locate, value_at_level
 from optuna_race._study.given import MAX_HINTS
 from optuna_race._study.optuna_internals import Store

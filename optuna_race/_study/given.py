@@ -8,10 +8,10 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Key, at_point
-from optuna_race._core.entrants import Entrant
+from optuna_race._core.lockstep.entrants import Entrant
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
-from optuna_race._core.seeds import Purpose, generator
-from optuna_race._core.state import RaceState
+from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.statistics.ranks import best_first
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import contains

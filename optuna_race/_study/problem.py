@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from optuna_race._core.aggregates import Aggregate, for_directions
 from optuna_race._core.naming import TRIALS, Naming
-from optuna_race._core.runs import Run, has_cost
-from optuna_race._core.slots import Slots, SlotSupply
+from optuna_race._core.runs.aggregates import Aggregate, for_directions
+from optuna_race._core.runs.slots import Slots, SlotSupply
+from optuna_race._core.runs.table import Run, has_cost
 from optuna_race._study.fingerprint import fingerprint
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import Space

@@ -9,12 +9,12 @@ from optuna import Study
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._core.aggregates import Aggregate, stored_aggregate
 from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.runs import Axis, Point, has_cost
-from optuna_race._core.state import Ending, RaceState, TrialRecord
-from optuna_race._core.stream import Stream
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.lockstep.state import Ending, RaceState, TrialRecord
+from optuna_race._core.runs.aggregates import Aggregate, stored_aggregate
+from optuna_race._core.runs.table import Axis, Point, has_cost
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.variant import Variant
 from optuna_race._study import stored
 from optuna_race._study.coordinates import locate

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, check_distribution_compatibil
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.draws import Chooser, Configuration, Draw, Key, at_point
-from optuna_race._core.runs import Axis, Point
+from optuna_race._core.runs.table import Axis, Point
 from optuna_race._study.coordinates import axis_of, locate, n_levels, value_at, value_at_level
 from optuna_race._study.optuna_internals import Picker, ScratchTrial, contains
 from optuna_race._study.stored import WARM_START_ADVICE

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial
 
-from optuna_race._core.budget import Budget
+from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord
 from optuna_race._core.naming import CONFIGURATIONS, TRIALS, Naming
-from optuna_race._core.plan import RacePlan, RaceRecord
-from optuna_race._core.runs import Run, RunTable
+from optuna_race._core.runs.table import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
 from optuna_race._core.variant import Role
 from optuna_race._study.coordinates import axis_of

@@ -10,11 +10,11 @@ import numpy as np
 from optuna import Study
 from optuna.distributions import BaseDistribution
 
-from optuna_race._core.aggregates import stored_aggregate
 from optuna_race._core.draws import Configuration
 from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.log import logger
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.aggregates import stored_aggregate
+from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import shown
 from optuna_race._core.variant import SamplerSettings

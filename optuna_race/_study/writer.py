@@ -11,10 +11,10 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState
 
 from optuna_race._core.draws import Configuration
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.rounds import RoundRecord
-from optuna_race._core.runs import Point, Run, has_cost
-from optuna_race._core.state import Ending
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.lockstep.state import Ending
+from optuna_race._core.runs.table import Point, Run, has_cost
+from optuna_race._core.streaming.rounds import RoundRecord
 from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
 from optuna_race._study.optuna_internals import Store

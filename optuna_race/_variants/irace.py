@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from optuna_race._core.draws import Draw, sobol_draws
-from optuna_race._core.plan import RacePlan, Situation, usual_races
+from optuna_race._core.lockstep.plan import RacePlan, Situation, usual_races
 from optuna_race._core.variant import Evidence, Round, Variant
 from optuna_race._variants.lineage import FIRST_WIDTH, Lineage, children, narrowed, shrinkage
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optuna_race._core.draws import Chooser, Draw
-from optuna_race._core.runs import Axis, RunTable
+from optuna_race._core.runs.table import Axis, RunTable
 from optuna_race._core.variant import Round
 
 Lineage = dict[str, Any]

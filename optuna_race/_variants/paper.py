@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from optuna_race._core.draws import Draw, uniform_draws
-from optuna_race._core.plan import RacePlan, Situation, usual_races
-from optuna_race._core.runs import RunTable
+from optuna_race._core.lockstep.plan import RacePlan, Situation, usual_races
+from optuna_race._core.runs.table import RunTable
 from optuna_race._core.variant import Evidence, Round, Variant
 from optuna_race._variants.lineage import FIRST_WIDTH, children, narrowed, shrinkage
 

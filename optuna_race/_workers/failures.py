@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from optuna_race._core.log import logger
 from optuna_race._core.naming import TRIALS, Naming
-from optuna_race._core.outage import Outage
-from optuna_race._core.runs import Run, broke
+from optuna_race._core.runs.outage import Outage
+from optuna_race._core.runs.table import Run, broke
 from optuna_race._workers.target import Outcome
 
 _MAX_LOGGED = 20

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 
 import cloudpickle
 
-from optuna_race._core.runs import Status
+from optuna_race._core.runs.table import Status
 
 _IMMUTABLE = frozenset([bool, int, float, str, type(None)])
 

@@ -8,7 +8,7 @@ import numpy as np
 from optuna.distributions import BaseDistribution, FloatDistribution
 
 from optuna_race._core.draws import Chooser, Configuration
-from optuna_race._core.runs import Point
+from optuna_race._core.runs.table import Point
 from optuna_race._study.optuna_internals import Picker
 from optuna_race._study.space import Space
 from optuna_race.scenario._runner.protocol import Runner

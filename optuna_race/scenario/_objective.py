@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
 from optuna_race._core.naming import CONFIGURATIONS
-from optuna_race._core.runs import Run
+from optuna_race._core.runs.table import Run
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem

@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial
 
 from optuna_race._analysis.results import elites
 from optuna_race._core.naming import configuration_id
-from optuna_race._core.runs import RunTable, has_cost
-from optuna_race._core.values import comparable
+from optuna_race._core.runs.table import RunTable, has_cost
+from optuna_race._core.runs.values import comparable
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.reader import StudyReader

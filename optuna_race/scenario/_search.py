@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from optuna_race import _variants
-from optuna_race._core.capping import Capping
-from optuna_race._core.plan import usual_races
+from optuna_race._core.lockstep.capping import Capping
+from optuna_race._core.lockstep.plan import usual_races
 from optuna_race._core.variant import Variant
 from optuna_race._frontends.pruners import FriedmanPruner, TTestPruner
 from optuna_race._frontends.sampler import RaceSampler

@@ -12,7 +12,7 @@ from optuna.trial import FixedTrial, FrozenTrial
 from optuna_race._analysis.results import elites, races
 from optuna_race._analysis.validate import Entry, Validation
 from optuna_race._core.log import logger
-from optuna_race._core.runs import has_cost
+from optuna_race._core.runs.table import has_cost
 from optuna_race._frontends.dashboard import validate
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.stored import candidate_of, read_attrs, write_attr

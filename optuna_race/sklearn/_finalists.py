@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from optuna_race._core.plan import RacePlan, RaceRecord, Situation
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.variant import Guided
 

@@ -12,7 +12,7 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 
-from optuna_race._core.runs import Run
+from optuna_race._core.runs.table import Run
 from optuna_race._workers.target import Abort, Result, RunFailed
 
 _FRAME = re.compile(r"^  File .*\n(?:    .*\n)*", re.MULTILINE)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from optuna.trial import TrialState
 
 from optuna_race._analysis.estimates import Gain
-from optuna_race._core.aggregates import CUSTOM
+from optuna_race._core.runs.aggregates import CUSTOM
 from optuna_race._study import stored
 from optuna_race.visualization._effects import Effect, effect_of, varied
 from optuna_race.visualization._held_out import entries_of, validation_is_stale

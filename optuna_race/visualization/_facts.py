@@ -6,7 +6,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
-from optuna_race._core.runs import Run
+from optuna_race._core.runs.table import Run
 from optuna_race._study import stored
 from optuna_race.visualization._answers import amount, has_leader, spending, with_interval
 from optuna_race.visualization._page import folded, paragraph, table

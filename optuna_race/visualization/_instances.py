@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from optuna_race._core.runs import Run
+from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._study.stored import candidate_of
 from optuna_race.visualization._series import drawn_elites, lines_of, note_on_lines

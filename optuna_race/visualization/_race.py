@@ -8,7 +8,7 @@ from optuna import Study
 from scipy import stats
 
 from optuna_race._analysis.results import RaceSummary
-from optuna_race._core.runs import minimised
+from optuna_race._core.runs.table import minimised
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race.visualization._sheet import (
     INK,

@@ -7,7 +7,7 @@ import numpy as np
 from optuna import Study
 
 from optuna_race._core.checks import check_confidence
-from optuna_race._core.runs import Run
+from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.friedman import FriedmanResult, friedman_test
 from optuna_race._study.stored import elimination_of
 from optuna_race.visualization._sheet import (

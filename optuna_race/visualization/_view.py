@@ -15,9 +15,9 @@ from optuna_race._analysis.importances import shares
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.results import RaceSummary, lock_step_races, races, runs
 from optuna_race._core.checks import check_count
-from optuna_race._core.runs import Run, minimised
-from optuna_race._core.state import RaceState
-from optuna_race._core.stream import stand_in
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.table import Run, minimised
+from optuna_race._core.streaming.stream import stand_in
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank, label

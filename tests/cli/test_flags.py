@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from optuna_race import _cli, _variants
-from optuna_race._core import aggregates
+from optuna_race._core.runs import aggregates
 
 
 def test_help_and_version_do_not_load_optuna():

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from optuna_race import RaceObjective, TTestPruner, ablation, elites, optimize, runs, validate
-from optuna_race._core.aggregates import aggregate_of
-from optuna_race._core.plan import RacePlan
+from optuna_race._core.lockstep.plan import RacePlan
+from optuna_race._core.runs.aggregates import aggregate_of
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.stakes import _smoothed
 from optuna_race._variants.guided.variant import Guided

@@ -7,8 +7,8 @@ from scipy import optimize, stats
 from sklearn.gaussian_process.kernels import Matern
 
 import optuna_race
-from optuna_race._core.runs import Axis
-from optuna_race._core.stream import stand_in
+from optuna_race._core.runs.table import Axis
+from optuna_race._core.streaming.stream import stand_in
 from optuna_race._core.variant import Evidence, Round
 from optuna_race._variants.guided.evidence import (
     WINDOW,

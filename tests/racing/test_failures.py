@@ -15,7 +15,7 @@ from optuna_race import (
     runs,
     validate,
 )
-from optuna_race._core.values import priced
+from optuna_race._core.runs.values import priced
 from tests.racing.targets import Recorder, bowl, bowl_run, box, distance, every_variant, new_study
 
 

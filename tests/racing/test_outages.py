@@ -8,7 +8,7 @@ import pytest
 from optuna.trial import TrialState
 
 from optuna_race import Result, elites, open_journal, optimize, runs
-from optuna_race._core.budget import Budget
+from optuna_race._core.lockstep.budget import Budget
 from tests.racing.targets import Recorder, bowl, bowl_run, content, every_variant, new_study
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from scipy import stats
 
-from optuna_race._core.runs import Axis, RunTable
+from optuna_race._core.runs.table import Axis, RunTable
 from optuna_race._core.variant import Round
 from optuna_race._study.coordinates import axis_of, coordinate_of, value_at
 from optuna_race._study.optuna_internals import contains

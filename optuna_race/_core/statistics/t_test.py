@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from optuna_race._core.runs.values import priced
 from optuna_race._core.statistics.ranks import Floats, Mask, too_few_differences
-from optuna_race._core.values import priced
 
 Correction = Literal["bonferroni", "holm"] | None
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from optuna_race._core.earlier import EarlierStudy
-from optuna_race._core.runs import RunTable
+from optuna_race._core.runs.table import RunTable
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.layout import Features, Layout

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_race._core.runs import Axis, Point
+from optuna_race._core.runs.table import Axis, Point
 from optuna_race._core.statistics.ranks import Floats, Mask
 
 _N_CURVES = 4

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.capping import rounded
-from optuna_race._core.plan import RacePlan, Situation
+from optuna_race._core.lockstep.capping import rounded
+from optuna_race._core.lockstep.plan import RacePlan, Situation
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.evidence import all_gave_up, finished_slots
 from optuna_race._variants.guided.tie_break import tie_break

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.spatial import distance
 
 from optuna_race._core.draws import Chooser
-from optuna_race._core.runs import Axis, Point
+from optuna_race._core.runs.table import Axis, Point
 from optuna_race._core.statistics.ranks import Floats, best_first
 from optuna_race._variants.guided.layout import Layout
 from optuna_race._variants.guided.model import Objective

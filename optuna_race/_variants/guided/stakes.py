@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.aggregates import Aggregate
+from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.values import failure_price
 from optuna_race._core.statistics.ranks import Floats, Mask
-from optuna_race._core.values import failure_price
 from optuna_race._variants.guided.evidence import Indices, Sample, slot_quantiles
 
 # The spread of a slot is taken from its better runs, which no disaster reaches.

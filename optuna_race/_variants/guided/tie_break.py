@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from optuna_race._core.plan import RacePlan, Situation
+from optuna_race._core.lockstep.plan import RacePlan, Situation
+from optuna_race._core.runs.values import comparable
 from optuna_race._core.statistics.ranks import too_few_differences
-from optuna_race._core.values import comparable
 from optuna_race._core.variant import Evidence
 
 # A race tests after every slot, so at its own level it drops the best far more often than this.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from optuna_race._core.draws import Draw, at_point, sobol_draws, uniform_draws
-from optuna_race._core.plan import RacePlan, RaceRecord, Situation
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 from optuna_race._core.variant import Evidence, Round, TrialRules, Variant
 from optuna_race._variants.guided import plan as planning

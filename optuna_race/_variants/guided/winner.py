@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from optuna_race._core.runs.values import comparable, priced, values_of
 from optuna_race._core.statistics.interval import margin_of_error
 from optuna_race._core.statistics.ranks import Floats, Mask
-from optuna_race._core.values import comparable, priced, values_of
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.model import Model, one_thread
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.capping import Capping, allowance, bound
-from optuna_race._core.plan import RacePlan
-from optuna_race._core.runs import RunTable
+from optuna_race._core.lockstep.capping import Capping, allowance, bound
+from optuna_race._core.lockstep.plan import RacePlan
+from optuna_race._core.runs.table import RunTable
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from optuna_race._core.outage import OutageWatch
-from optuna_race._core.state import RaceState
-from optuna_race._core.values import trial_values
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.outage import OutageWatch
+from optuna_race._core.runs.values import trial_values
 from optuna_race._core.variant import Evidence
 
 

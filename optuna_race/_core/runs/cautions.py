@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_race._core.aggregates import Aggregate
 from optuna_race._core.log import logger
-from optuna_race._core.runs import RunTable
+from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.table import RunTable
 
 # Ties are judged early, since candidates become alike as the search narrows.
 _FIRST_LOOK = 60

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.seeds import Purpose, generator
 
 
 class Slot(NamedTuple):

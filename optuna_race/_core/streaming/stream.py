@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.aggregates import Aggregate
 from optuna_race._core.draws import Key
-from optuna_race._core.runs import Run, has_cost
-from optuna_race._core.state import Locator, TrialRecord
+from optuna_race._core.lockstep.state import Locator, TrialRecord
+from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.table import Run, has_cost
+from optuna_race._core.runs.values import mean_rank, trial_values
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks
-from optuna_race._core.values import mean_rank, trial_values
 from optuna_race._core.variant import Evidence, Role, TrialRules, Variant
 
 VALUE_SLOT = -1

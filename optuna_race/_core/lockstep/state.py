@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.runs import Axis, Point, Run, RunTable
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.runs.table import Axis, Point, Run, RunTable
 from optuna_race._core.variant import Role
 
 Ending = Literal["complete", "pruned", "failed"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from optuna_race._core.runs import RunTable
+from optuna_race._core.runs.table import RunTable
 
 # While the target's speed is unknown, races are planned as if this many runs were left.
 _HORIZON = 500

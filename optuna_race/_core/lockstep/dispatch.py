@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from optuna_race._core.budget import Budget
-from optuna_race._core.open_race import OpenRace
-from optuna_race._core.outage import OutageWatch
-from optuna_race._core.runs import Pair, Run, RunTable
-from optuna_race._core.slots import Slots
+from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.open_race import OpenRace
+from optuna_race._core.runs.outage import OutageWatch
+from optuna_race._core.runs.slots import Slots
+from optuna_race._core.runs.table import Pair, Run, RunTable
 
 
 class Request(NamedTuple):

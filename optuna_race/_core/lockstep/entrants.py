@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace, uniform_draws
-from optuna_race._core.plan import RacePlan, Situation, pilot_plan
-from optuna_race._core.runs import Point
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.lockstep.plan import RacePlan, Situation, pilot_plan
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Point
 from optuna_race._core.variant import Evidence, Round, SamplerSettings
 
 # A pilot would use up a space this small.

@@ -6,7 +6,7 @@ that succeeded earlier are made again as probes. If those fail too, the target i
 
 from collections import deque
 
-from optuna_race._core.runs import Run, RunTable, broke
+from optuna_race._core.runs.table import Run, RunTable, broke
 
 FIRST_RUNS = 12
 """A target whose first this many runs all fail has never worked."""

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from optuna_race._core.draws import Configuration, Draw, SearchSpace
+from optuna_race._core.lockstep.plan import usual_races
 from optuna_race._core.log import logger
-from optuna_race._core.plan import usual_races
-from optuna_race._core.runs import Point
-from optuna_race._core.seeds import Purpose, generator
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Point
 from optuna_race._core.statistics.ranks import Floats, Mask
-from optuna_race._core.stream import Stream
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.variant import DrawSource, Role, Round, SamplerSettings
 
 _USUAL_CANDIDATES = 20
@@ -38,7 +38,7 @@ class RoundStore(Protocol):
     def write_points(self, race: int, points: list[Point]) -> None: ...
 
 
-class Drawn(NamedTuple):
+class TrialDraw(NamedTuple):
     """With a space to try it on, a draw has become a configuration."""
 
     source: Configuration | Draw
@@ -78,14 +78,14 @@ class Rounds:
         survivors: Callable[[Floats], Mask],
         schedule: Schedule | None,
         given: Sequence[Configuration] = (),
-    ) -> Drawn:
+    ) -> TrialDraw:
         """A ``space`` lets it avoid repeats and the forbidden, and race the ``given`` first."""
         stream, rng = self._stream, generator(self.settings.seed, Purpose.TRIAL_DRAWS, number)
         self._keep_up(space, survivors)
         for configuration in given:
             if configuration.key not in stream.taken:
                 stream.taken.add(configuration.key)
-                return Drawn(configuration, self.race, None, None)
+                return TrialDraw(configuration, self.race, None, None)
         round_, role = self._round(self._record.elites, space), None
         whole = None if space is None else space.untried(())
         # A small space needs no model.
@@ -95,13 +95,13 @@ class Rounds:
         draws, barred = stream.rules.draws(role, number, round_, source)
         if space is None:
             draw = next(draws)
-            return Drawn(draw, self.race, draw.parent, role)
+            return TrialDraw(draw, self.race, draw.parent, role)
         # A sampler cannot decline a trial, so a space that is used up repeats itself.
         # First come those that a dead worker may have left unfinished.
         for taken in (stream.taken if barred is None else barred, stream.raced, ()):
             if found := space.draw_new(draws, taken, rng):
                 stream.taken.add(found[0].key)
-                return Drawn(found[0], self.race, found[1], role)
+                return TrialDraw(found[0], self.race, found[1], role)
         raise space.all_forbidden()
 
     def _draws(self, round_: Round, rng: np.random.Generator) -> Iterator[Draw]:

@@ -10,22 +10,22 @@ from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from optuna_race._core.aggregates import Aggregate
-from optuna_race._core.budget import Budget
-from optuna_race._core.capping import Capping, TimeBudget
-from optuna_race._core.departures import Departures
-from optuna_race._core.dispatch import Dispatcher, Request
 from optuna_race._core.draws import Configuration, Key, SearchSpace
 from optuna_race._core.earlier import EarlierStudy
-from optuna_race._core.entrants import Draft, Drafter, Entrant
-from optuna_race._core.open_race import OpenRace, Services
-from optuna_race._core.outage import Outage
-from optuna_race._core.plan import RaceRecord, Situation
-from optuna_race._core.race import Race, Rule
-from optuna_race._core.runs import Run
-from optuna_race._core.slots import Slots, SlotSupply
-from optuna_race._core.state import RaceState
-from optuna_race._core.values import trial_values, with_shared_slots
+from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.capping import Capping, TimeBudget
+from optuna_race._core.lockstep.departures import Departures
+from optuna_race._core.lockstep.dispatch import Dispatcher, Request
+from optuna_race._core.lockstep.entrants import Draft, Drafter, Entrant
+from optuna_race._core.lockstep.open_race import OpenRace, Services
+from optuna_race._core.lockstep.plan import RaceRecord, Situation
+from optuna_race._core.lockstep.race import Race, Rule
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.outage import Outage
+from optuna_race._core.runs.slots import Slots, SlotSupply
+from optuna_race._core.runs.table import Run
+from optuna_race._core.runs.values import trial_values, with_shared_slots
 from optuna_race._core.variant import Evidence, SamplerSettings
 
 
@@ -36,12 +36,12 @@ class Signal(enum.Enum):
 
 
 class Computation(NamedTuple):
-    """Call it, on any thread, and pass the result to ``Tuner.resume``."""
+    """Call it, on any thread, and pass the result to ``Scheduler.resume``."""
 
     function: Callable[[], Any]
 
 
-class Task(NamedTuple):
+class Tuning(NamedTuple):
     """What is tuned, and how."""
 
     settings: SamplerSettings
@@ -89,15 +89,15 @@ _Steps = Generator[Computation | None, Any, None]
 """Yields ``None`` to wait for runs."""
 
 
-class Tuner:
-    def __init__(self, state: RaceState, task: Task, hooks: Hooks) -> None:
+class Scheduler:
+    def __init__(self, state: RaceState, tuning: Tuning, hooks: Hooks) -> None:
         self.finished = False
         """Whether the elites have their final values; if not, the same call goes on."""
-        self.evidence = Evidence(state.table.signs, task.aggregates)
-        self.evidence.earlier = task.earlier
-        self._state, self._task, self._hooks = state, task, hooks
+        self.evidence = Evidence(state.table.signs, tuning.aggregates)
+        self.evidence.earlier = tuning.earlier
+        self._state, self._tuning, self._hooks = state, tuning, hooks
         self._dispatcher = Dispatcher(
-            state.table, task.slots, task.budget, task.cutoff, task.exclusive
+            state.table, tuning.slots, tuning.budget, tuning.cutoff, tuning.exclusive
         )
         self._watch = self._dispatcher.watch
         self._departures = Departures(
@@ -174,7 +174,7 @@ class Tuner:
             self._take_steps(oldest)
             while not oldest.over:
                 yield None
-                if self._task.run_ahead:
+                if self._tuning.run_ahead:
                     yield from self._begin_races()
                 self._take_steps(oldest)
             yield from self._end(oldest)
@@ -207,7 +207,7 @@ class Tuner:
             situation = self._situation()
             if self._races and not self._has_room(situation):
                 return
-            if self._task.run_ahead:
+            if self._tuning.run_ahead:
                 self._reveal(self._state.next_race)
             draft = yield Computation(self._drafter(situation).draft)
             self._refused = draft is None
@@ -218,58 +218,60 @@ class Tuner:
                 self._begin(draft)
 
     def _has_room(self, situation: Situation) -> bool:
-        lag = self._task.settings.variant.lag(situation)
-        if lag and self._task.run_ahead:
+        lag = self._tuning.settings.variant.lag(situation)
+        if lag and self._tuning.run_ahead:
             # Drafting takes time, so it starts while there are still runs to hand out.
-            return sum(len(race.queue) for race in self._races) < self._task.n_workers
+            return sum(len(race.queue) for race in self._races) < self._tuning.n_workers
         return sum(race.most_runs for race in situation.open_races) < lag
 
     def _situation(self) -> Situation:
-        state, task, table = self._state, self._task, self._state.table
+        state, tuning, table = self._state, self._tuning, self._state.table
         reserved = sum(race.most_runs for race in state.open_races)
         spent = self._dispatcher.committed(self._races)
-        if not task.run_ahead:
+        if not tuning.run_ahead:
             spent = max(spent, self.evidence.n_runs + reserved)
-        limit, time_budget = task.budget.max_target_time, None
-        if task.capping and task.cutoff and limit:
-            time_budget = TimeBudget(task.capping, task.cutoff, table.target_time, limit)
+        limit, time_budget, cutoff = tuning.budget.max_target_time, None, tuning.cutoff or 0
+        if tuning.capping and tuning.cutoff and limit:
+            time_budget = TimeBudget(tuning.capping, tuning.cutoff, table.target_time, limit)
         return Situation(
             races=state.races,
             n_done=state.n_done,
             spent=spent,
-            remaining=task.budget.runs_left(table, spent, self._n_runs_before, task.cutoff or 0),
-            n_races=task.budget.n_races,
-            n_parameters=task.n_parameters or max(1, len(table.axes)),
+            remaining=tuning.budget.runs_left(
+                table, spent, self._n_runs_before, tuning.cutoff or 0
+            ),
+            n_races=tuning.budget.n_races,
+            n_parameters=tuning.n_parameters or max(1, len(table.axes)),
             untried=None,
-            supply=task.supply,
-            n_candidates=task.settings.n_candidates,
-            first_test=task.first_test,
-            each_test=task.each_test,
-            width=task.n_workers if task.run_ahead else 1,
+            supply=tuning.supply,
+            n_candidates=tuning.settings.n_candidates,
+            first_test=tuning.first_test,
+            each_test=tuning.each_test,
+            width=tuning.n_workers if tuning.run_ahead else 1,
             open_races=list(state.open_races),
             time_budget=time_budget,
-            instance_of=lambda slot: task.slots[slot].instance,
+            instance_of=lambda slot: tuning.slots[slot].instance,
             last_made_runs=self._last_race_with_runs >= len(state.races),
             by_target_time=limit is not None,
-            capped=task.capping is not None,
-            n_workers=task.n_workers if task.run_ahead or task.budget.by_time else None,
+            capped=tuning.capping is not None,
+            n_workers=tuning.n_workers if tuning.run_ahead or tuning.budget.by_time else None,
         )
 
     def _drafter(self, situation: Situation) -> Drafter:
-        state, task, given = self._state, self._task, self._given()
-        if (untried := task.space.untried(state.raced)) is not None:
+        state, tuning, given = self._state, self._tuning, self._given()
+        if (untried := tuning.space.untried(state.raced)) is not None:
             n_enqueued = sum(entrant.trial is not None for entrant in given)
             situation = situation._replace(untried=len(untried) + n_enqueued)
         if state.excluded:
             races = [race._replace(elites=state.allowed(race.elites)) for race in state.races]
             situation = situation._replace(races=races)
-        baseline = task.space.locate(task.baseline)[0] if task.baseline else None
+        baseline = tuning.space.locate(tuning.baseline)[0] if tuning.baseline else None
         return Drafter(
-            task.settings, task.space, self.evidence, situation, state.raced, given, baseline
+            tuning.settings, tuning.space, self.evidence, situation, state.raced, given, baseline
         )
 
     def _given(self) -> list[Entrant]:
-        state, baseline = self._state, self._task.baseline
+        state, baseline = self._state, self._tuning.baseline
         found: dict[Key, Entrant] = {}
         for entrant in [*self._hooks.given(), *([Entrant(baseline)] if baseline else [])]:
             twin = state.raced.get(key := entrant.configuration.key)
@@ -305,18 +307,18 @@ class Tuner:
         self._open(record)
 
     def _open(self, record: RaceRecord) -> None:
-        state, task = self._state, self._task
+        state, tuning = self._state, self._tuning
         race = Race(
             record.plan,
             state.allowed(record.members),
             state.table,
-            task.rule,
-            slot_limit=task.supply.limit,
-            capping=task.capping,
-            spare=partial(task.settings.variant.spared, record.plan, evidence=self.evidence),
+            tuning.rule,
+            slot_limit=tuning.supply.limit,
+            capping=tuning.capping,
+            spare=partial(tuning.settings.variant.spared, record.plan, evidence=self.evidence),
         )
         affordable = partial(self._dispatcher.affordable, self._races)
-        services = Services(affordable, self._rescore, task.cutoff)
+        services = Services(affordable, self._rescore, tuning.cutoff)
         self._races.append(OpenRace(record, race, state.table, services))
         if not self._watch.ever_worked:
             self._races[-1].spread_first_runs()
@@ -338,7 +340,7 @@ class Tuner:
         outdated = record.n_known < len(state.races) and self._halted()
         if race.met or (record.plan.carried and not outdated) or not elites:
             last = record.plan.closing or self._wrapping_up()
-            choose = self._task.settings.variant.elites
+            choose = self._tuning.settings.variant.elites
             elites = yield Computation(
                 partial(choose, self.evidence, record, race.standings(), last)
             )
@@ -359,14 +361,14 @@ class Tuner:
         if not self._watch.ever_worked and self._watch.in_doubt:
             raise Outage(self._watch.in_doubt, ever_worked=False)
         if not state.races and not self._halted():
-            raise self._task.space.all_forbidden()
+            raise self._tuning.space.all_forbidden()
         self._watch.accept(self._watch.clock)
         self._reveal(state.next_race)
         # A study that ends early may have elites from races that were never compared.
         elites = with_shared_slots(self.evidence, state.elites)
         self._departures.keep_only(elites, f"outranked in race {len(state.races)}")
         valued = dict(
-            zip(elites, trial_values(self.evidence, elites, self._task.aggregates), strict=True)
+            zip(elites, trial_values(self.evidence, elites, self._tuning.aggregates), strict=True)
         )
         unsettled = [c for c in elites if state.final_values.get(c, ()) != valued[c]]
         for candidate in unsettled:
@@ -380,19 +382,19 @@ class Tuner:
 
     def _next_request(self) -> Request | None:
         request = self._dispatcher.needed(self._races)
-        if request is None and self._task.run_ahead and not self._computing:
-            request = self._dispatcher.ahead(self._races, self._task.n_workers)
+        if request is None and self._tuning.run_ahead and not self._computing:
+            request = self._dispatcher.ahead(self._races, self._tuning.n_workers)
         if request is not None and request.candidate not in self._state.open:
             self._state.reopen(request.candidate)
         return request
 
     def _halted(self) -> bool:
         """No run may start."""
-        return self._task.budget.time_is_up() or self._hooks.stop_requested()
+        return self._tuning.budget.time_is_up() or self._hooks.stop_requested()
 
     def _wrapping_up(self) -> bool:
         """The study ends here with its present elites, since no budget is left to resume."""
-        budget = self._task.budget
+        budget = self._tuning.budget
         return self._hooks.stop_requested() or (budget.clock_only and budget.time_is_up())
 
     def _racing(self, but: OpenRace | None = None) -> set[int]:
@@ -405,7 +407,7 @@ class Tuner:
         return set(state.allowed(found))
 
     def _locate(self, candidates: list[int]) -> None:
-        table, baseline = self._state.table, self._task.baseline
+        table, baseline = self._state.table, self._tuning.baseline
         for c in candidates:
             self.evidence.add_candidate(c, table.points[c], table.axes, table.parents.get(c))
         self.evidence.baseline = self._state.raced.get(baseline.key) if baseline else None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from optuna_race._core.capping import TimeBudget
-from optuna_race._core.slots import SlotSupply
+from optuna_race._core.lockstep.capping import TimeBudget
+from optuna_race._core.runs.slots import SlotSupply
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from optuna_race._core.outage import FIRST_RUNS
-from optuna_race._core.plan import RaceRecord
-from optuna_race._core.race import Race
-from optuna_race._core.runs import Pair, RunTable
+from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.lockstep.race import Race
+from optuna_race._core.runs.outage import FIRST_RUNS
+from optuna_race._core.runs.table import Pair, RunTable
 
 _DISMISSALS = {"rejected": "rejected", "capped": "too slow"}
 # How many runs for each worker may be started beyond what the next test needs.
 _REACH = 12
 
 
-class Step(NamedTuple):
+class SlotResult(NamedTuple):
     """One slot of a race."""
 
     slot: int
@@ -41,7 +41,7 @@ class OpenRace:
         self.queue: deque[Pair] = deque()
         """The runs to start, in order."""
         self.bounds: Mapping[int, float] = {}
-        self.steps: deque[Step] = deque()
+        self.steps: deque[SlotResult] = deque()
         """Those that the tuner has yet to act on."""
         self.over = False
         self._table = table
@@ -120,4 +120,4 @@ class OpenRace:
                 dismissed[candidate] = why
         where = f"in race {self.record.number} after {len(race.met) + 1} slots"
         leaving = {c: f"{why} {where}" for c, why in race.advance(dismissed).items()}
-        self.steps.append(Step(slot, ran, leaving))
+        self.steps.append(SlotResult(slot, ran, leaving))

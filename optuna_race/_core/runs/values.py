@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_race._core.aggregates import Aggregate
-from optuna_race._core.runs import RunTable
+from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.table import RunTable
 from optuna_race._core.statistics.ranks import Floats
 
 

@@ -1,0 +1,1 @@
+"""Racing under `optuna_race.optimize`: the whole field meets each slot together."""

@@ -1,0 +1,1 @@
+"""The table of runs, what they are worth, and the slots that they are made on."""

@@ -1,0 +1,1 @@
+"""Racing under `study.optimize`: each trial runs to its end before the next is judged."""
