@@ -10,7 +10,7 @@ from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.aggregates import Aggregate, for_directions
 from optuna_race._core.runs.slots import Slots, SlotSupply
 from optuna_race._core.runs.table import Run, has_cost
-from optuna_race._study.fingerprint import fingerprint
+from optuna_race._study.fingerprint import Identities
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import Space
 from optuna_race._workers.target import Job, Outcome, Result, RunContext, Target, outcome_of
@@ -131,11 +131,8 @@ class Problem:
                 )
 
     @cached_property
-    def _identities(self) -> list[list[str]]:
-        return [
-            [name, fingerprint(instance, look_inside=not self.named)]
-            for name, instance in zip(self.names, self.instances, strict=True)
-        ]
+    def _identities(self) -> Identities:
+        return Identities(self.instances, self.names, self.named)
 
 
 class HasProblem:

@@ -146,14 +146,7 @@ def _differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterato
         yield f"it began under `{stored['loop']}`, and this is `{given['loop']}`"
     if None not in (stored["variant"], given["variant"]) and stored["variant"] != given["variant"]:
         yield f"its variant is {stored['variant']!r}, not {given['variant']!r}"
-    old, new = stored["instances"], given["instances"]
-    if len(old) != len(new):
-        yield f"it has {len(old)} instances, not {len(new)}"
-    for index, ((name, digest), (new_name, new_digest)) in enumerate(zip(old, new, strict=True)):
-        if name != new_name:
-            yield f"its instances differ: number {index} is {name!r}, not {new_name!r}"
-        if digest != new_digest:
-            yield f"its instances differ: the contents of number {index} ({name!r}) have changed"
+    yield from given["instances"].differences(stored["instances"])
     for option, value in stored["options"].items():
         if given["options"][option] != value:
             yield f"it has {option}={value!r}, not {given['options'][option]!r}"
@@ -255,27 +248,31 @@ def run_record(run: Run) -> dict[str, Any]:
     return record
 
 
+def run_of(record: Mapping[str, Any], trial: int, candidate: int, slot: int) -> Run:
+    costs = tuple(float(cost) for cost in record["costs"])
+    return Run(
+        trial=trial,
+        candidate=candidate,
+        instance=record["instance"],
+        seed=record["seed"],
+        cost=costs[0] if len(costs) == 1 else costs,
+        time=record["time"],
+        status=record["status"],
+        slot=slot,
+        race=record["race"],
+        metrics={name: float(value) for name, value in record.get("metrics", {}).items()},
+        bound=record.get("bound"),
+        error=record.get("error"),
+    )
+
+
 def runs_of(trial: FrozenTrial) -> list[Run]:
-    candidate, found = candidate_of(trial), []
-    for key, record in trial.system_attrs.items():
-        if key.startswith(RUN) and record is not None:
-            costs = tuple(float(cost) for cost in record["costs"])
-            found.append(
-                Run(
-                    trial=trial.number,
-                    candidate=candidate,
-                    instance=record["instance"],
-                    seed=record["seed"],
-                    cost=costs[0] if len(costs) == 1 else costs,
-                    time=record["time"],
-                    status=record["status"],
-                    slot=int(key.removeprefix(RUN)),
-                    race=record["race"],
-                    metrics={k: float(v) for k, v in record.get("metrics", {}).items()},
-                    bound=record.get("bound"),
-                    error=record.get("error"),
-                )
-            )
+    candidate = candidate_of(trial)
+    found = [
+        run_of(record, trial.number, candidate, int(key.removeprefix(RUN)))
+        for key, record in trial.system_attrs.items()
+        if key.startswith(RUN) and record is not None
+    ]
     return sorted(found, key=lambda run: run.slot)
 
 
