@@ -1,9 +1,8 @@
 """Run the tunings that the results file lacks, then print its tables.
 
 Every tuning is seeded and stored as it ends, so the command can be interrupted and repeated.
-R irace needs `Rscript` on the path, or in the environment variable RSCRIPT. The `release-1` tuners
-run only where `import optuna_race` finds the first release. `smac` needs minutes for a tuning, and
-runs only when it is named.
+R irace needs `Rscript` on the path, or in the environment variable RSCRIPT. `smac` needs minutes
+for a tuning, and runs only when it is named.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from benchmarks.tuning import ours, results, scenarios, tables, tuners
+from benchmarks.tuning import results, scenarios, tables, tuners
 from benchmarks.tuning.tuners import BY_RUNS, BY_TIME, TUNERS
 
 
@@ -33,11 +32,10 @@ def _missing(args: argparse.Namespace) -> Iterator[tuple[str, str, int, int]]:
 
 def main() -> None:
     names = list(dict.fromkeys(scenarios.DEVELOPMENT + scenarios.HELD_OUT + scenarios.TIMED))
-    runnable = [name for name in TUNERS if name.startswith("release-1") == ours.IS_FIRST_RELEASE]
-    usual = [name for name in runnable if name != "smac"]
+    usual = [name for name in TUNERS if name != "smac"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=names, default=names)
-    parser.add_argument("--tuners", nargs="+", choices=runnable, default=usual)
+    parser.add_argument("--tuners", nargs="+", choices=list(TUNERS), default=usual)
     parser.add_argument("--budgets", nargs="+", type=int, help="default: each tuner's own")
     parser.add_argument("--seeds", type=int, default=tables.N_SEEDS, help="0 only prints")
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 import optuna_race
 from benchmarks.tuning.space import Config, Scenario
-
-IS_FIRST_RELEASE = "baseline" not in inspect.signature(optuna_race.optimize).parameters
 
 
 class Estimated(NamedTuple):
@@ -23,11 +21,17 @@ class Estimated(NamedTuple):
     high: float
 
 
-def objective_of(scenario: Scenario) -> optuna_race.RaceObjective:
+def objective_of(
+    scenario: Scenario, failure_rate: float = 0.0, failure_seed: int = 0
+) -> optuna_race.RaceObjective:
+    failures = np.random.default_rng(failure_seed)
+
     def suggest(trial: optuna.trial.BaseTrial) -> Config:
         return scenario.suggest(trial)
 
     def run(config: Config, index: int, seed: int, *, context: optuna_race.RunContext) -> Any:
+        if failures.random() < failure_rate:
+            raise RuntimeError("The run failed at random.")
         cost = scenario.measure(
             scenario.settings(config), scenario.train[index], seed, context.bound
         )
@@ -51,6 +55,10 @@ def lock_step(variant: str, scenario: Scenario, budget: int, seed: int) -> Confi
 def with_interval(scenario: Scenario, budget: int, seed: int) -> Estimated:
     study = new_study("guided", seed)
     optuna_race.optimize(study, objective_of(scenario), max_runs=budget)
+    return _estimated(study)
+
+
+def _estimated(study: optuna.Study) -> Estimated:
     winner, trials = study.best_params, study.get_trials(deepcopy=False)
     own = next(e for e in optuna_race.estimates(study) if trials[e.trial].params == winner)
     return Estimated(winner, float(own.low), float(own.high))
@@ -60,6 +68,23 @@ def from_baseline(scenario: Scenario, budget: int, seed: int) -> Config:
     study = new_study("guided", seed)
     optuna_race.optimize(study, objective_of(scenario), max_runs=budget, baseline=scenario.baseline)
     return study.best_params
+
+
+def from_defaults(
+    variant: str,
+    pruner: Callable[[], optuna.pruners.BasePruner],
+    scenario: Scenario,
+    budget: int,
+    seed: int,
+    failure_rate: float = 0.0,
+) -> Config | Estimated:
+    """`failure_rate` is the share of runs that fail, whatever their configuration."""
+    study = optuna.create_study(
+        sampler=optuna_race.RaceSampler(variant, seed=seed), pruner=pruner()
+    )
+    objective = objective_of(scenario, failure_rate, seed)
+    optuna_race.optimize(study, objective, max_runs=budget, baseline=scenario.baseline)
+    return _estimated(study) if variant == "guided" else study.best_params
 
 
 def timed(variant: str, capping: bool, scenario: Scenario, budget: int, seed: int) -> Config:

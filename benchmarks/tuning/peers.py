@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -34,10 +35,10 @@ def baseline(scenario: Scenario, budget: int, seed: int) -> Config:
     return scenario.baseline
 
 
-def smac(scenario: Scenario, budget: int, seed: int) -> Config:
+def smac(scenario: Scenario, budget: int, seed: int, start: Config | None = None) -> Config:
     from benchmarks.tuning import smac3  # The other tuners run without SMAC installed.
 
-    return smac3.tune(scenario, budget, seed)
+    return smac3.tune(scenario, budget, seed, start)
 
 
 def _slots(scenario: Scenario, n: int, rng: np.random.Generator) -> list[tuple[object, int]]:
@@ -71,11 +72,17 @@ def _signed_rank_test(differences: NDArray[np.float64], **_: str) -> SimpleNames
 
 
 def tpe(scenario: Scenario, budget: int, seed: int) -> Config:
+    return tpe_winners(scenario, (budget,), seed)[budget]
+
+
+def tpe_winners(
+    scenario: Scenario, budgets: Sequence[int], seed: int, start: Config | None = None
+) -> dict[int, Config]:
     """As Optuna's tutorial has it: shuffled instances, and a stopped trial returns its mean."""
-    rng = np.random.default_rng(seed)
+    rng, budget = np.random.default_rng(seed), max(budgets)
     slots = _slots(scenario, streaming_slots(budget), rng)
     left = budget
-    finished: list[tuple[float, int]] = []
+    finished: list[tuple[float, int, int]] = []
 
     def objective(trial: optuna.Trial) -> float:
         nonlocal left
@@ -88,7 +95,7 @@ def tpe(scenario: Scenario, budget: int, seed: int) -> Config:
                 break
         left -= len(costs)
         if len(costs) == len(slots):
-            finished.append((float(np.mean(costs)), trial.number))
+            finished.append((float(np.mean(costs)), trial.number, budget - left))
         if not left:
             trial.study.stop()
         return float(np.mean(costs))
@@ -98,9 +105,12 @@ def tpe(scenario: Scenario, budget: int, seed: int) -> Config:
         warnings.simplefilter("ignore")
         pruner = optuna.pruners.WilcoxonPruner(p_threshold=0.1)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
+        if start:
+            study.enqueue_trial(start)
         study.optimize(objective)
     # A mean over a few small instances must not win, so only trials that ran every slot count.
-    return study.trials[min(finished)[1]].params
+    trials = study.trials
+    return {n: trials[min(each for each in finished if each[2] <= n)[1]].params for n in budgets}
 
 
 @cache
@@ -149,11 +159,23 @@ def _irace(scenario: Scenario, options: str, seed: int) -> Config:
     return _parse(scenario, text)
 
 
-def r_irace(test: str, scenario: Scenario, budget: int, seed: int) -> Config:
+def _data_frame(scenario: Scenario, config: Config) -> str:
+    cells = (
+        f"{p.r_name} = {repr(config[p.name]) if p.name in config else 'NA'}"
+        for p in scenario.parameters
+    )
+    return f"data.frame({', '.join(cells)})"
+
+
+def r_irace(
+    test: str, scenario: Scenario, budget: int, seed: int, start: Config | None = None
+) -> Config:
     """With its defaults; where it refuses the budget, with as many iterations as it accepts."""
     for iterations in (0, 5, 4, 3, 2):
         try:
             options = f"maxExperiments = {budget}, nbIterations = {iterations}, testType = {test!r}"
+            if start:
+                options += f", initConfigurations = {_data_frame(scenario, start)}"
             return _irace(scenario, options, seed)
         except Refused:
             continue

@@ -26,6 +26,8 @@ class Row(NamedTuple):
     low: float | None = None
     high: float | None = None
     truth: float | None = None
+    # The number of parameters in which the winner differs from the baseline.
+    changes: int | None = None
 
 
 def read(path: Path, column: str = "cost") -> Results:

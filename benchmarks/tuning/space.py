@@ -32,9 +32,13 @@ class Parameter:
         draw = trial.suggest_int if self.kind == "i" else trial.suggest_float
         return draw(self.name, *self.domain, log=self.log)
 
+    @property
+    def r_name(self) -> str:
+        return self.name.replace("/", ".")
+
     def irace_line(self) -> str:
         kind = self.kind + (",log" if self.log else "")
-        line = f'{self.name} "" {kind} ({", ".join(map(str, self.domain))})'
+        line = f'{self.r_name} "" {kind} ({", ".join(map(repr, self.domain))})'
         if self.parent is None:
             return line
         return f"{line} | {self.parent} %in% c({', '.join(map(repr, self.parent_values))})"

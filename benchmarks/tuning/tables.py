@@ -42,13 +42,13 @@ def report(path: Path, by_runs: Sequence[str], by_time: Sequence[str]) -> str:
     timed = {"The lead of capping, in standard errors.": _capping_leads(logs)}
     for budget in sorted({key[2] for key in logs}):
         timed[f"log10 of the cost after {budget} cutoffs."] = _means(logs, by_time, budget)
-    tables = [_table(*table, DEVELOPMENT + HELD_OUT) for table in untimed.items()]
-    tables += [_table(*table, TIMED) for table in timed.items()]
+    tables = [table(*each, DEVELOPMENT + HELD_OUT) for each in untimed.items()]
+    tables += [table(*each, TIMED) for each in timed.items()]
     return "\n\n".join(filter(None, tables))
 
 
 def _means(costs: Results, tuners: Sequence[str], budget: int) -> dict[str, Column]:
-    return {tuner: partial(_mean, costs, (tuner, budget)) for tuner in tuners}
+    return {tuner: partial(mean_cell, costs, (tuner, budget)) for tuner in tuners}
 
 
 def _leads(costs: Results) -> dict[str, Column]:
@@ -59,10 +59,7 @@ def _leads(costs: Results) -> dict[str, Column]:
         "peers, 300": lead(("guided", 300), _PEERS, 300),
         "peers, 1,000": lead(("guided", 1000), _PEERS, 1000),
         "500 against R irace's 3,000": lead(("guided", 500), _IRACE, 3000),
-        "release-1, 300": lead(("guided", 300), ["release-1"], 300),
-        "release-1, 1,000": lead(("guided", 1000), ["release-1"], 1000),
         "streaming against tpe": lead(("streaming", 1000), ["tpe"], 1000),
-        "streaming against release-1": lead(("streaming", 1000), ["release-1-streaming"], 1000),
         "irace against r-irace": lead(("irace", 1000), ["r-irace"], 1000),
     }
 
@@ -116,13 +113,13 @@ def _estimate(costs: Results, name: str, entry: Entry) -> tuple[float, float] | 
     return float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values))
 
 
-def _mean(costs: Results, entry: Entry, name: str) -> str:
+def mean_cell(costs: Results, entry: Entry, name: str, n_seeds: int = N_SEEDS) -> str:
     estimate, values = _estimate(costs, name, entry), list(costs[name, *entry].values())
     if estimate is None:
         return f"{values[0]:.4g}" + (" (1 seed)" if entry[1] else "") if values else ""
     mean, error = estimate
     digits = max(0, 1 - math.floor(math.log10(error or 1)))
-    seeds = f" ({len(values)} seeds)" if len(values) != N_SEEDS else ""
+    seeds = f" ({len(values)} seeds)" if len(values) != n_seeds else ""
     return f"{mean:.{digits}f} ± {error:.{digits}f}{seeds}"
 
 
@@ -139,7 +136,7 @@ def _lead(costs: Results, entry: Entry, rivals: Sequence[Entry], name: str) -> s
     return f"{lead:+.1f}" + (f" {tuner}" if len(rivals) > 1 else "")
 
 
-def _table(title: str, columns: Mapping[str, Column], names: Sequence[str]) -> str:
+def table(title: str, columns: Mapping[str, Column], names: Sequence[str]) -> str:
     """Rows and columns without results are left out."""
     cells = {head: [column(name) for name in names] for head, column in columns.items()}
     cells = {head: column for head, column in cells.items() if any(column)}

@@ -28,8 +28,6 @@ BY_RUNS = {
     "guided-baseline": Tuner(ours.from_baseline, (300, 1000), WITH_BASELINE),
     "streaming": Tuner(ours.streaming, (1000,)),
     "irace": Tuner(partial(ours.lock_step, "irace"), (1000,)),
-    "release-1": Tuner(partial(ours.lock_step, "guided"), (300, 1000)),
-    "release-1-streaming": Tuner(ours.streaming, (1000,)),
     "r-irace": Tuner(partial(peers.r_irace, "F-test"), (300, 1000, 3000)),
     "r-irace-t": Tuner(partial(peers.r_irace, "t-test"), (300, 1000, 3000)),
     "tpe": Tuner(peers.tpe, (300, 1000)),

@@ -1,4 +1,4 @@
-"""The targets. `guided` was designed on DEVELOPMENT; no setting was chosen on HELD_OUT."""
+"""The targets. `guided` was designed on DEVELOPMENT and SOLVERS, and not on the others."""
 
 from dataclasses import replace
 from functools import cache
@@ -12,6 +12,9 @@ DEVELOPMENT = (
 )
 HELD_OUT = ("pyvrp", "quiz")
 WITH_BASELINE = ("risk", "sizes", "queries", "negative", "highs", "scipy", *HELD_OUT)
+# Solvers that others wrote, tuned from their defaults by `benchmarks.tuning.from_defaults`.
+SOLVERS = ("cpsat_shop", "highs_lots", "scip", "cadical", "clasp")
+HELD_OUT_SOLVERS = ("cpsat_pack", "z3", "ipopt")
 # For capping, the run-time targets also come with ten times their cutoff.
 _LONG = "-long"
 TIMED = ("sat", "sat" + _LONG, "colouring", "colouring" + _LONG)
