@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import math
+import re
+import sys
+import time
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,7 +16,7 @@ from typing import Any
 from optuna_race.scenario._files.options import GROUPS, Option
 from optuna_race.scenario._text import did_you_mean
 
-MAKING_RUNS = ("run", "test", "ablation")
+MAKING_RUNS = ("tune", "solver", "run", "test", "ablation")
 VARIANTS = ("guided", "irace", "gaussian", "elitism", "original")
 AGGREGATES = ("mean", "median", "geometric", "rank")
 
@@ -29,11 +34,13 @@ _WHO = "'baseline', 'winner', a configuration's ID, or a configurations file (it
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="optuna-race",
-        description="Tune a program by iterated racing, from an irace scenario, without R.",
+        description="Tune a command, a solver or an irace scenario by iterated racing.",
     )
     version = f"optuna-race {metadata.version('optuna-race')}"
     parser.add_argument("-v", "--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
+    _add_tune_arguments(commands.add_parser("tune", help="tune any program's command line"))
+    _add_solver_arguments(commands.add_parser("solver", help="tune CP-SAT, HiGHS or SCIP"))
     for name, summary in _SUMMARIES.items():
         command = commands.add_parser(name, help=summary, usage="%(prog)s [SCENARIO] [options]")
         command.description = f"{summary.capitalize()}. Options override the scenario file."
@@ -41,7 +48,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _add_irace_options(command)
     _add_report_arguments(commands.add_parser("report", help="write an HTML report of a journal"))
 
-    arguments, unknown = parser.parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would take the program's own flags, and drop a second "--".
+    end = words.index("--") if words[:1] == ["tune"] and "--" in words else len(words)
+    arguments, unknown = parser.parse_known_args(words[:end])
+    arguments.words, arguments.start = words[end + 1 :], time.monotonic()
+    if arguments.command == "tune" and not arguments.words:
+        commands.choices["tune"].error("put -- and the program's command line after the options.")
     if unknown:
         usage = commands.choices[arguments.command].format_help()
         flags = [word.rstrip(",") for word in usage.split() if word.startswith("--")]
@@ -49,6 +62,57 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             f"unrecognized arguments: {' '.join(unknown)}.{did_you_mean(unknown[0], flags)}"
         )
     return arguments
+
+
+def _add_tune_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --instances PATH... [options] -- PROGRAM WORD..."
+    parser.description = (
+        "Tune a program's command line. A word may hold {instance}, {seed}, {level:1..19=3}, "
+        "{rate:0.001..1.0:log=0.1} or '{mode:fast|safe=safe}'. After = stands the present value."
+    )
+    add = parser.add_argument
+    text = "the instances: files, or folders of them"
+    add("--instances", type=Path, nargs="+", required=True, metavar="PATH", help=text)
+    text = "minimise CPU time (default), wall time, or the last number on stdout"
+    add("--cost", choices=("cpu", "wall", "output"), default="cpu", help=text)
+    text = "accepts a run by exiting with 0; it reads the run's stdout, or the file {output}"
+    add("--check", metavar="COMMAND", help=text)
+    _add_tuning_arguments(parser, "the winning command line")
+
+
+def _add_solver_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Tune a solver on your models, and write its settings file."
+    add = parser.add_argument
+    add("solver", choices=("cpsat", "highs", "scip"))
+    add("paths", type=Path, nargs="+", metavar="PATH", help="model files, or folders of them")
+    add("--fixed", type=Path, metavar="FILE", help="your own settings file, whose settings stay")
+    add("--threads", type=_count, default=1, metavar="N", help="for each run (default: 1)")
+    _add_tuning_arguments(parser, "the settings file")
+
+
+def _add_tuning_arguments(parser: argparse.ArgumentParser, answer: str) -> None:
+    budget = parser.add_mutually_exclusive_group().add_argument
+    text = "the whole command's wall time, as in 90s, 10m or 2h (default: at most 10m)"
+    budget("--time", type=_seconds, help=text)
+    budget("--max-runs", type=partial(_count, most=10**9), metavar="N", help="runs of the search")
+    add = parser.add_argument
+    text = "of one run (default: 5 times the baseline's slowest)"
+    add("--time-limit", type=_seconds, metavar="TIME", help=text)
+    add("--parallel", type=_count, default=1, metavar="N", help="runs at once (default: 1)")
+    add("--out", type=Path, metavar="FILE", help=f"where to write {answer}")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--journal", type=Path, metavar="PATH", help="keeps the runs (default: in this folder)")
+    add("--seed", type=partial(_count, least=0, most=2**31), default=0, metavar="N")
+    add("--quiet", action="store_true", help="log only warnings")
+
+
+def _seconds(text: str) -> float:
+    units = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+    part = rf"(\d+\.?\d*+|\.\d++)\s*({'|'.join(sorted(units, key=len)[::-1])})\s*"
+    seconds = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+    if re.sub(part, "", text) or not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a time such as 90s, 10m or 1h30m, not {text!r}")
+    return seconds
 
 
 def _add_own_arguments(parser: argparse.ArgumentParser, name: str) -> None:
@@ -91,9 +155,10 @@ def _add_own_arguments(parser: argparse.ArgumentParser, name: str) -> None:
             add(flag, type=Path, metavar="FILE", help=text)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 100_000:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to 100000, not {text!r}")
+def _count(text: str, least: int = 1, most: int = 100_000) -> int:
+    if not text.isdecimal() or not least <= int(text) <= most:
+        message = f"must be a whole number from {least} to {most}, not {text!r}"
+        raise argparse.ArgumentTypeError(message)
     return int(text)
 
 

@@ -9,10 +9,12 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 import optuna
 
 from optuna_race._core.log import logger
+from optuna_race._workers.command import CommandFailed
 from optuna_race.scenario._files.options import Settings
 
 _ALL_SHOWN = 10
@@ -59,19 +61,37 @@ class _Lines(logging.Filter):
         return True
 
 
+def logging_for(settings: Settings) -> contextlib.AbstractContextManager[None]:
+    return shown_log(settings["quiet"], settings["debugLevel"])
+
+
 @contextlib.contextmanager
-def logging_for(settings: Settings) -> Iterator[None]:
-    level = logging.WARNING if settings["quiet"] else logging.INFO
-    lines = _Lines(thin=not sys.stderr.isatty() and not settings["debugLevel"])
+def shown_log(quiet: bool, debug_level: int = 0) -> Iterator[None]:
+    level = logging.WARNING if quiet else logging.INFO
+    lines = _Lines(thin=not sys.stderr.isatty() and not debug_level)
     logger.addFilter(lines)
     try:
         # Optuna's own lines speak of trials, and of studies that were only looked at.
         with verbosity(logging.WARNING):
-            logger.setLevel(logging.DEBUG if settings["debugLevel"] >= 2 else level)
+            logger.setLevel(logging.DEBUG if debug_level >= 2 else level)
             yield
     finally:
         logger.setLevel(logging.NOTSET)
         logger.removeFilter(lines)
+
+
+@contextlib.contextmanager
+def resumable(journal: Path | None) -> Iterator[None]:
+    """Says how to go on after a tuning has stopped."""
+    try:
+        yield
+    except CommandFailed as error:
+        advice = "Once that is mended, the same command goes on." * (journal is not None)
+        raise CommandFailed(f"the tuning cannot go on, since {error}\n{advice}".strip()) from None
+    except KeyboardInterrupt:
+        if journal is not None:
+            logger.warning(f"The finished runs are in {journal}. The same command resumes.")
+        raise
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import optuna
 
 from optuna_race._analysis.results import runs
 from optuna_race._cli import printing
-from optuna_race._cli.log import logging_for
+from optuna_race._cli.log import logging_for, resumable
 from optuna_race._cli.setting_up import journal_of, require_test_instances, scenario_of, workers
 from optuna_race._core.log import logger
 from optuna_race._frontends.optimize import optimize
@@ -20,7 +20,6 @@ from optuna_race.scenario import _testing
 from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._identity import StudyDiffers
 from optuna_race.scenario._results import Json, store_command_lines, summary_of
-from optuna_race.scenario._runner.protocol import RunnerError
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._search import search_for
 from optuna_race.scenario._study import earlier_studies, open_study
@@ -63,7 +62,7 @@ def _tune(
         logger.info(f"Resuming the study {study.study_name!r} from its {n_runs} runs in {journal}.")
     elif journal is not None:
         logger.info(f"Starting the study {study.study_name!r} in {journal}.")
-    try:
+    with resumable(journal):
         optimize(
             study,
             scenario.objective,
@@ -74,13 +73,6 @@ def _tune(
             run_ahead=arguments.run_ahead,
             show_progress_bar=sys.stderr.isatty() and not scenario.settings["quiet"],
         )
-    except RunnerError as error:
-        advice = "Once that is mended, the same command goes on." * (journal is not None)
-        raise RunnerError(f"the tuning cannot go on, since {error}\n{advice}".strip()) from None
-    except KeyboardInterrupt:
-        if journal is not None:
-            logger.warning(f"The finished runs are in {journal}. The same command resumes.")
-        raise
     return study, scenario
 
 

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,12 @@ from optuna.trial import TrialState
 from optuna_race._analysis.results import elites
 from optuna_race._core.naming import configuration_id
 from optuna_race._study.stored import candidate_of
+from optuna_race._workers.command import waiting_threads
 from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._files.options import OPTIONS, Settings
 from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._identity import StudyDiffers
 from optuna_race.scenario._results import Json, store_command_lines, summary_of
-from optuna_race.scenario._runner.process import ending_all
 from optuna_race.scenario._scenario import Scenario, load, scenario_file
 from optuna_race.scenario._study import find_study
 from optuna_race.scenario._testing import Effort
@@ -126,13 +126,5 @@ def workers(settings: Settings, ranks: Executor | None) -> Iterator[Executor | N
             f"{settings.place('mpi')}: mpi is set, but there are no other ranks, so all runs are "
             "made on this machine. Start with: mpirun -n N optuna-race run ..."
         )
-    if ranks is not None or settings["parallel"] <= 1:
-        yield ranks
-        return
-    # A run is a process of its own, so a thread is enough to wait for it.
-    threads = ThreadPoolExecutor(settings["parallel"])
-    try:
-        yield threads
-    finally:
-        with ending_all():
-            threads.shutdown(cancel_futures=True)
+    with waiting_threads(1 if ranks else settings["parallel"]) as threads:
+        yield ranks or threads

@@ -82,7 +82,9 @@ class Raised:
     def of(cls, exception: BaseException) -> "Raised":
         summary = f"{type(exception).__name__}: {exception}"
         if isinstance(exception, RunFailed):
-            return cls(exception, summary, "")
+            # Only the summary is stored, and further lines may show a secret.
+            summary, _, details = summary.partition("\n")
+            return cls(exception, summary, details)
         return cls(exception, summary, "".join(traceback.format_exception(exception)).rstrip())
 
     def exception(self) -> BaseException:

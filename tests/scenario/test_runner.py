@@ -7,9 +7,9 @@ import pytest
 from optuna.trial import FixedTrial
 
 from optuna_race import RunContext
+from optuna_race._workers import streams
+from optuna_race._workers.command import CommandFailed, CommandTimeout
 from optuna_race.scenario import ScenarioError
-from optuna_race.scenario._runner import streams
-from optuna_race.scenario._runner.protocol import RunnerError, RunnerTimeout
 from optuna_race.scenario._text import ScenarioWarning
 from tests.scenario.folders import LOG, has_ended, wait_until
 
@@ -119,18 +119,18 @@ def test_the_answer_is_cost_and_time(folder, body, cost, time, status):
 )
 def test_any_other_answer_is_a_failure(folder, body, message):
     folder.runner(body)
-    with pytest.raises(RunnerError, match=message):
+    with pytest.raises(CommandFailed, match=message):
         call(folder)
 
 
 def test_a_budget_of_time_needs_the_time(folder):
-    with pytest.raises(RunnerError, match="'cost time', since maxTime"):
+    with pytest.raises(CommandFailed, match="'cost time', since maxTime"):
         call(folder.options("maxExperiments = 0; maxTime = 50"))
 
 
 def test_a_failure_shows_command_folder_status_and_output(folder):
     folder.runner("echo half done; echo no licence >&2; exit 3")
-    with pytest.raises(RunnerError) as error:
+    with pytest.raises(CommandFailed) as error:
         call(folder)
     assert str(error.value).splitlines()[1:] == [
         f"  command: '{folder.path}/target-runner' 5 2 77 b --x 31 --mode bad --y=0.5",
@@ -146,7 +146,7 @@ def test_a_failure_shows_command_folder_status_and_output(folder):
 )
 def test_a_runner_that_cannot_start_gets_a_hint(folder, first_line, hint):
     folder.write("target-runner", first_line + "echo 1")
-    with pytest.raises(RunnerError, match=f"could not be started.*{hint}"):
+    with pytest.raises(CommandFailed, match=f"could not be started.*{hint}"):
         call(folder)
 
 
@@ -157,7 +157,7 @@ def test_a_failed_call_is_retried_as_often_as_asked(folder, retries):
     if retries == 2:
         assert call(folder).cost == 9
     else:
-        with pytest.raises(RunnerError):
+        with pytest.raises(CommandFailed):
             call(folder)
     assert len(folder.calls()) == retries + 1
 
@@ -169,7 +169,7 @@ def test_a_timeout_ends_the_runner_and_all_its_children(folder):
         "(sleep 500 & echo $! >> pids)\n"  # Its parent is gone at once.
         "echo $$ >> pids; wait"
     )
-    with pytest.raises(RunnerTimeout, match="targetRunnerTimeout = 2 s"):
+    with pytest.raises(CommandTimeout, match="targetRunnerTimeout = 2 s"):
         call(folder)
     pids = (folder.path / "pids").read_text().split()
     assert len(pids) == 3
@@ -179,7 +179,7 @@ def test_a_timeout_ends_the_runner_and_all_its_children(folder):
 @pytest.mark.parametrize(("end", "status"), [("kill -9 $$", "signal 9"), ("exit 3", "3")])
 def test_a_dead_runner_is_noticed_although_its_child_lives(folder, end, status):
     folder.runner(f"sleep 500 & echo $! > pid; {end}")
-    with pytest.raises(RunnerError, match=f"status: +{status}"):
+    with pytest.raises(CommandFailed, match=f"status: +{status}"):
         call(folder)
     wait_until(lambda: has_ended((folder.path / "pid").read_text()))
 
@@ -192,7 +192,7 @@ def test_aclib_has_its_own_arguments_and_answer(folder):
     assert (result.cost, result.time) == (3, 0.5)
     assert " ".join(*folder.calls()) == "--cutoff 9 --instance b --seed 77 --config -x 4"
     folder.script("target-runner", answer % "CRASHED")
-    with pytest.raises(RunnerError, match="status CRASHED"):
+    with pytest.raises(CommandFailed, match="status CRASHED"):
         call(folder, {"x": 4})
 
 
@@ -216,7 +216,7 @@ def test_the_two_streams_are_one_answer_in_their_order(folder, body):
 @pytest.mark.parametrize("body", ["echo 139 >&2; echo crashed >&2", "echo oops; echo 3 >&2"])
 def test_a_number_in_an_error_message_is_no_answer(folder, body):
     folder.runner(body)
-    with pytest.raises(RunnerError, match="must print"):
+    with pytest.raises(CommandFailed, match="must print"):
         call(folder)
 
 

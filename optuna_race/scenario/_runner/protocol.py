@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import math
 import re
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from optuna_race._core.log import logger
 from optuna_race._core.naming import configuration_id
-from optuna_race._workers.target import Result, RunContext, RunFailed
+from optuna_race._workers.command import SAT_STATUSES, Command, CommandFailed, status_text
+from optuna_race._workers.streams import KEPT_BYTES, Output
+from optuna_race._workers.target import Result, RunContext
+from optuna_race.mpi._launcher import environment_outside_job
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._r.scalars import as_number, plain_number
-from optuna_race.scenario._runner.process import Outcome, execute
-from optuna_race.scenario._runner.streams import MAX_OUTPUT_BYTES, Output
 from optuna_race.scenario._space import ParameterSpace
 from optuna_race.scenario._words import split_words
 
@@ -29,17 +29,6 @@ QUOTED_FIELD = "quoted_"
 _JSON_LINE = re.compile(r'^[^{\n]*+(\{.*"status".*\})', re.MULTILINE)
 _NUMBERS = re.compile(r"(?:\s*+[-+]?(?:[\d.]++(?:e[-+]?\d++)?|inf)(?!\S))++\s*+", re.I)
 _SEARCHED_LINES = 1000
-_SHOWN_CHARACTERS = 2000
-
-_logger = logging.getLogger("optuna.race")
-
-
-class RunnerError(RunFailed, RuntimeError):
-    """A call that failed. The message shows the command, folder, status and output."""
-
-
-class RunnerTimeout(RunnerError):
-    status = "timeout"
 
 
 @dataclass(frozen=True)
@@ -103,28 +92,24 @@ class Runner:
         for _ in range(self.retries):
             try:
                 return self._call_once(command, read)
-            except RunnerError as error:
-                _logger.info("Trying again, since %s", error, extra={"series": "retries"})
+            except CommandFailed as error:
+                logger.info("Trying again, since %s", error, extra={"series": "retries"})
         return self._call_once(command, read)
 
-    def _call_once(self, command: Sequence[str], read: Callable[[str], Result]) -> Result:
-        _logger.debug("%s", shlex.join(command))
+    def _call_once(self, words: Sequence[str], read: Callable[[str], Result]) -> Result:
+        env = environment_outside_job()
+        command = Command(words, self.folder, env, self.timeout, max_output=KEPT_BYTES)
+        ended = command.run(partial(self._is_answer, read))
         try:
-            outcome = execute(command, self.folder, self.timeout, partial(self._is_answer, read))
-        except (OSError, ValueError) as error:
-            cause = f"the command could not be started: {error}.{_start_hint(command[0])}"
-            raise RunnerError(self._report(cause, command)) from None
-        if outcome.cut_short == "timeout":
-            cause = f"the command was ended after targetRunnerTimeout = {self.timeout:g} s."
-            raise RunnerTimeout(self._report(cause, command, outcome))
-        try:
-            if outcome.cut_short:
-                raise ValueError(f"printed more than {MAX_OUTPUT_BYTES // 2**20} MiB")
-            if outcome.status:
-                raise ValueError("failed")
-            return self._answer(read, outcome.output)
+            if ended.cut_short == "time":
+                raise ValueError(f"was ended after targetRunnerTimeout = {self.timeout:g} s")
+            if ended.cut_short:
+                raise ValueError(f"printed more than {KEPT_BYTES // 2**20} MiB")
+            if ended.status and not (self.aclib and ended.status in SAT_STATUSES):
+                raise ValueError(f"ended with the status {status_text(ended.status)}")
+            return self._answer(read, ended.output)
         except ValueError as error:
-            raise RunnerError(self._report(f"the command {error}.", command, outcome)) from None
+            raise command.failure(str(error), ended) from None
 
     def _answer(self, read: Callable[[str], Result], output: Output) -> Result:
         """irace merges the two streams. What stderr holds beyond an answer is noise."""
@@ -149,15 +134,6 @@ class Runner:
         except ValueError:
             return False
         return True
-
-    def _report(self, cause: str, command: Sequence[str], outcome: Outcome | None = None) -> str:
-        fields = {"command": shlex.join(command), "folder": str(self.folder)}
-        if outcome is not None:
-            signalled = outcome.status < 0
-            fields["status"] = f"signal {-outcome.status}" if signalled else str(outcome.status)
-            output = outcome.output
-            fields |= {"stdout": _tail(output.stdout), "stderr": _tail(output.stderr)}
-        return "\n".join([cause, *(f"  {name + ':':9}{text}" for name, text in fields.items())])
 
     def _read_cost(self, output: str) -> Result:
         result = self._read_evaluation(output)
@@ -210,23 +186,3 @@ def _filled(pattern: str, fields: Mapping[str, list[str]]) -> list[str]:
         words += rest
     match = PLACEHOLDER.fullmatch(pattern)
     return [] if match and not fields[match[1]] else words
-
-
-def _tail(output: str) -> str:
-    text = output.strip()
-    if len(text) > _SHOWN_CHARACTERS:
-        text = "..." + text[-_SHOWN_CHARACTERS:]
-    return text.replace("\n", "\n" + " " * 11) or "(nothing)"
-
-
-def _start_hint(program: str) -> str:
-    try:
-        with open(program, "rb") as file:
-            first_line = file.readline(200)
-    except OSError:
-        return ""
-    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
-        return " It has Windows line endings: save it with LF."
-    if first_line.startswith(b"#!"):
-        return f" Is its interpreter installed ({first_line[2:].decode(errors='replace').strip()})?"
-    return ""

@@ -1,14 +1,12 @@
 """Reading a process's two output streams into memory, up to a limit, and in their order."""
 
-from __future__ import annotations
-
 import os
 import queue
 import selectors
 import threading
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-MAX_OUTPUT_BYTES = 2**20
+KEPT_BYTES = 2**20
 
 _STDOUT, _STDERR = 0, 1
 _CAN_SELECT_PIPES = os.name != "nt"
@@ -18,7 +16,7 @@ _Chunk = tuple[int, bytes]
 
 
 class Output(NamedTuple):
-    """Of a long `stderr`, only the end is kept."""
+    """Of a long stream, only the end is kept."""
 
     stdout: str
     stderr: str
@@ -28,7 +26,10 @@ class Output(NamedTuple):
 class Streams:
     """`ends` are for the process's stdout and stderr. Release them once it has started."""
 
-    def __init__(self) -> None:
+    def __init__(self, copy_to: IO[bytes] | None) -> None:
+        self.n_bytes = 0
+        """Of stdout."""
+        self._copy_to = copy_to
         pipes = [os.pipe(), os.pipe()]
         self.ends = [write for _, write in pipes]
         reader = _Selecting if _CAN_SELECT_PIPES else _Threaded
@@ -49,18 +50,18 @@ class Streams:
     def is_open(self) -> bool:
         return self._n_open > 0
 
-    @property
-    def flood(self) -> str | None:
-        return "flood" if len(self._data[_STDOUT]) > MAX_OUTPUT_BYTES else None
-
     def read(self, timeout: float) -> None:
         """Wait for output, and take all that the pipes then hold."""
         for stream, chunk in self._reader.chunks(timeout):
             self._n_open -= not chunk
             self._data[stream] += chunk
+            del self._data[stream][:-KEPT_BYTES]
+            if stream == _STDOUT:
+                self.n_bytes += len(chunk)
+                if self._copy_to is not None:
+                    self._copy_to.write(chunk)
             if self._first is None and chunk.strip():
                 self._first = stream
-        del self._data[_STDERR][:-MAX_OUTPUT_BYTES]
 
     def output(self) -> Output:
         stdout, stderr = (data.decode("utf-8-sig", errors="replace") for data in self._data)
@@ -79,7 +80,7 @@ class _Selecting:
     def chunks(self, timeout: float) -> list[_Chunk]:
         found = []
         for key, _ in self._selector.select(timeout):
-            found.append((key.data, os.read(key.fd, MAX_OUTPUT_BYTES)))
+            found.append((key.data, os.read(key.fd, KEPT_BYTES)))
             if not found[-1][1]:
                 self._selector.unregister(key.fd)
         return found
@@ -100,7 +101,7 @@ class _Threaded:
             threading.Thread(target=self._forward, args=pair, daemon=True).start()
 
     def _forward(self, stream: int, pipe: int) -> None:
-        while not self._closed and (chunk := os.read(pipe, MAX_OUTPUT_BYTES)):
+        while not self._closed and (chunk := os.read(pipe, KEPT_BYTES)):
             self._queue.put((stream, chunk))
         self._queue.put((stream, b""))
         os.close(pipe)

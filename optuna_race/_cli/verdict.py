@@ -1,0 +1,77 @@
+"""The closing comparison of `tune` and `solver`, as JSON and in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from optuna_race._analysis.validate import Validation
+from optuna_race._cli.printing import table
+from optuna_race._core.runs.table import has_cost
+from optuna_race._core.statistics.interval import margin_of_error
+from optuna_race._core.text import shown
+
+
+def compared(found: Validation, is_time: bool) -> dict[str, Any]:
+    winner, baseline = found.entries[0], found.baseline
+    assert baseline is not None
+    own, other = ([run.status for run in entry.runs] for entry in (winner, baseline))
+    verdict, numbers = winner.verdict, {"gain": winner.gain, "low": winner.low, "high": winner.high}
+    pairs = [p for p in zip(winner.runs, baseline.runs, strict=True) if all(map(has_cost, p))]
+    if is_time and pairs:
+        logs = np.log([max(old.cost, 1e-9) / max(new.cost, 1e-9) for new, old in pairs])
+        instance_of, rng = np.array([new.instance for new, _ in pairs]), np.random.default_rng(0)
+        margin = margin_of_error(lambda rows: logs[rows].mean(), instance_of, found.confidence, rng)
+        speed_up, low, high = np.exp(logs.mean() + np.array([0, -margin, margin])).tolist()
+        numbers = {"speed_up": speed_up, "low": low, "high": high}
+        if verdict != "fails more often":
+            verdict = "better" if low > 1 else "worse" if high < 1 else "no clear gain"
+    numbers |= {"value": winner.value, "baseline_value": baseline.value}
+    return {
+        "verdict": "gave a wrong answer" if "rejected" in own else verdict,
+        **{name: x if math.isfinite(x) else None for name, x in numbers.items()},
+        "n_instances": len(found.instance_names),
+        "n_runs": len(own),
+        "n_failed": own.count("failed"),
+        "n_baseline_failed": other.count("failed"),
+        "n_timeouts": own.count("timeout"),
+        "n_baseline_timeouts": other.count("timeout"),
+    }
+
+
+def described(result: Mapping[str, Any]) -> str:
+    if result["baseline"] is None:
+        return "There is no baseline, so the winner has not been compared with one."
+    if (test := result["comparison"]) is None:
+        return "The defaults stand: nothing has beaten them."
+    where = f"{test['n_runs']} runs on {test['n_instances']} {test['on']} instance(s)"
+    if test["verdict"] in ("gave a wrong answer", "fails more often"):
+        return f"The defaults stand: in {where}, the best other setting {test['verdict']}."
+    numbers = {name: f"{x:.3g}" if isinstance(x, float) else "unknown" for name, x in test.items()}
+    interval = f"(95% interval: {numbers['low']} to {numbers['high']})"
+    if "speed_up" in test:
+        claim = f"is {numbers['speed_up']} times as fast as the baseline {interval}"
+    else:
+        costs = f"from {shown(test['baseline_value'])} to {shown(test['value'])}"
+        claim = f"takes the cost {costs}, a gain of {numbers['gain']} {interval}"
+    text = f"The winner {claim}, in {where}."
+    if test["verdict"] != "better":
+        text = f"The defaults stand, since there is no clear gain. The best other setting {claim}, "
+        text += f"in {where}."
+    elif test["on"] == "training":
+        text += " With 10 instances or more, some are held out to show that a gain carries over."
+    for key, what in (("timeouts", "reached the time limit"), ("failed", "failed")):
+        if any(counts := (test[f"n_{key}"], test[f"n_baseline_{key}"])):
+            text += " {} of its runs and {} of the baseline's {}.".format(*counts, what)
+    return text
+
+
+def changes(result: Mapping[str, Any]) -> str:
+    old = result["baseline"] or {}
+    return table(
+        [name, shown(old[name]) if name in old else "", "->", shown(value)]
+        for name, value in result["changes"].items()
+    )
