@@ -9,11 +9,11 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 from optuna_race._cli.placeholders import Template
@@ -106,7 +106,7 @@ class _Runner:
     ) -> Result:
         values = {"instance": instance, "seed": seed}
         bound = context.bound or self.limit
-        with tempfile.TemporaryFile() if self.check else contextlib.nullcontext() as output:
+        with TemporaryFile(buffering=0) if self.check else contextlib.nullcontext() as output:
             command = Command(
                 self.line.filled({**config, **values}),
                 env=environment_outside_job(),
@@ -140,7 +140,7 @@ class _Runner:
     def _check(self, values: Mapping[str, Any], output: IO[bytes]) -> None:
         assert self.check is not None
         output.seek(0)
-        with tempfile.TemporaryDirectory() as folder:
+        with TemporaryDirectory() as folder:
             path = Path(folder, "output")
             if "output" in self.check.used:
                 with path.open("wb") as copy:

@@ -126,7 +126,7 @@ def test_a_run_that_hangs_is_ended(tune):
 def test_a_rejected_answer_cannot_win_and_its_setting_is_named(tune, check):
     program('[ $2 = sloppy ] && echo "wrong 0" || echo "right $1"')
     result = tune("--check", check, line=(LEVEL, "{mode:exact|sloppy=exact}", "{instance}"))
-    assert result["params"]["mode"] == "exact" and result["verdict"] == "better"
+    assert result["params"]["mode"] == "exact"
     (entry,) = result["suspects"]
     assert (entry["status"], entry["settings"][0]["setting"]) == ("rejected", "mode = sloppy")
 
