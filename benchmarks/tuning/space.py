@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,7 +39,7 @@ class Parameter:
 
     def irace_line(self) -> str:
         kind = self.kind + (",log" if self.log else "")
-        line = f'{self.r_name} "" {kind} ({", ".join(map(repr, self.domain))})'
+        line = f'{self.r_name} "" {kind} ({", ".join(map(json.dumps, self.domain))})'
         if self.parent is None:
             return line
         return f"{line} | {self.parent} %in% c({', '.join(map(repr, self.parent_values))})"

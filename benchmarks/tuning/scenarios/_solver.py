@@ -69,7 +69,7 @@ class Worker:
 
 @dataclass(frozen=True)
 class SolverScenario(Scenario):
-    """`solve` is a `Worker`. A crash, or an answer other than the defaults', counts as a timeout."""
+    """`solve` is a `Worker`. A crash, or an answer unlike the defaults', counts as a timeout."""
 
     package: str = ""
 

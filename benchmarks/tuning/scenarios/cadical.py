@@ -52,7 +52,7 @@ DEFAULTS |= {name: row[2] for name, row in _NUMBERS.items()}
 
 
 def build(rng: np.random.Generator) -> list[list[int]]:
-    n = int(rng.integers(35, 66))
+    n = int(rng.integers(32, 57))
     colours = np.arange(1, n * COLOURS + 1).reshape(n, COLOURS)
     edges = rng.permutation(list(combinations(range(n), 2)))[: int(n * rng.uniform(3.8, 4.4))]
     return colours.tolist() + (-colours[edges].transpose(0, 2, 1).reshape(-1, 2)).tolist()
@@ -63,11 +63,11 @@ def solve(options: Config, clauses: Any, seed: int, limit: float) -> tuple[float
         solver.configure({name: int(value) for name, value in options.items()})
         for k in np.random.default_rng(seed).permutation(len(clauses)).tolist():
             solver.add_clause(clauses[k])
-        # It has no limit on propagations, and a conflict takes more than 20 of them.
-        solver.conf_budget(1 + int(limit / 20))
+        # It has no limit on propagations, and a conflict takes 40 of them or more.
+        solver.conf_budget(1 + int(limit / 40))
         answer = solver.solve_limited()
         work = 1 + solver.accum_stats()["propagations"]
     return (max(work, limit), None) if answer is None else (work, answer)
 
 
-SCENARIO = scenario("python-sat", PARAMETERS, DEFAULTS, solve, build, cutoff=60_000)
+SCENARIO = scenario("python-sat", PARAMETERS, DEFAULTS, solve, build, cutoff=90_000)

@@ -99,4 +99,4 @@ def solve(options: Config, facts: str, seed: int, limit: float) -> tuple[float, 
 
 
 DEFAULTS = {p.name: default for p, default in _OPTIONS}
-SCENARIO = scenario("clingo", [p for p, _ in _OPTIONS], DEFAULTS, solve, build, cutoff=1000)
+SCENARIO = scenario("clingo", [p for p, _ in _OPTIONS], DEFAULTS, solve, build, cutoff=1600)

@@ -37,4 +37,4 @@ def build(rng: np.random.Generator) -> Any:
     return model
 
 
-SCENARIO = cpsat(PARAMETERS, build, cutoff=3000)
+SCENARIO = cpsat(PARAMETERS, build, cutoff=6000)

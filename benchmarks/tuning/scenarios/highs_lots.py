@@ -62,4 +62,4 @@ def solve(options: Config, model: Any, seed: int, limit: float) -> tuple[float, 
 
 
 DEFAULTS = {p.name: _default(p.name) for p in OPTIONS} | {p.name: "on" for p in RULES}
-SCENARIO = scenario("highspy", OPTIONS + RULES, DEFAULTS, solve, build, cutoff=100)
+SCENARIO = scenario("highspy", OPTIONS + RULES, DEFAULTS, solve, build, cutoff=150)

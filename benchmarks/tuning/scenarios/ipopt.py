@@ -73,4 +73,4 @@ def solve(options: Config, data: Any, seed: int, limit: float) -> tuple[float, f
 
 
 DEFAULTS = {p.name: default for p, default in _OPTIONS}
-SCENARIO = scenario("casadi", [p for p, _ in _OPTIONS], DEFAULTS, solve, build, cutoff=100)
+SCENARIO = scenario("casadi", [p for p, _ in _OPTIONS], DEFAULTS, solve, build, cutoff=130)

@@ -77,4 +77,4 @@ def solve(options: Config, model: Program, seed: int, limit: float) -> tuple[flo
 DEFAULTS = _solver()[1] | {
     p.name: str(_solver()[1][p.name]).lower() for p in PARAMETERS if p.kind == "c"
 }
-SCENARIO = scenario("pyscipopt", PARAMETERS, DEFAULTS, solve, knapsack, cutoff=120)
+SCENARIO = scenario("pyscipopt", PARAMETERS, DEFAULTS, solve, knapsack, cutoff=180)
