@@ -18,7 +18,7 @@ def _space(scenario: Scenario, seed: int, start: Config) -> Any:
     space = cs.ConfigurationSpace(seed=seed)
     for p in scenario.parameters:
         if p.kind == "c":
-            space.add(cs.Categorical(p.name, p.domain, default=start.get(p.name)))
+            space.add(cs.Categorical(p.name, p.domain, default=start.get(p.name, p.domain[0])))
         else:
             kind = cs.Integer if p.kind == "i" else cs.Float
             space.add(kind(p.name, p.domain, log=p.log, default=start.get(p.name)))
