@@ -117,7 +117,7 @@ def test_a_stream_goes_on_after_an_outage_as_it_does_in_memory(reopen):
 def test_a_validation_and_the_dashboards_figures_are_kept(reopen):
     optimize(study := reopen("irace"), large(), max_runs=100)
     with DashboardFeed(study):
-        optuna_race.validate(study, large(), PATHS[:1000])
+        optuna_race.validate(study, large(), PATHS[:400], n_elites=1)
     keys = " ".join(Store(reopen("irace")).study_attrs())
     assert all(f"optuna-race-{name}" in keys for name in ("progress", "races", "validation"))
     assert elites(reopen("irace"))[0].params == study.best_params

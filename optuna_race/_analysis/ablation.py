@@ -2,61 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from itertools import count, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_race._analysis.held_out import (
-    Contender,
-    HeldOut,
-    baseline_params,
-    one_or_all,
-    open_held_out,
-)
+from optuna_race._analysis.held_out import Effort, HeldOut, baseline_params, open_held_out
 from optuna_race._analysis.results import best_trials
+from optuna_race._analysis.summary import Entry, Summary, gain_cells
 from optuna_race._core.draws import Configuration
-from optuna_race._core.runs.seeds import Purpose, generator
-from optuna_race._core.runs.table import Run
-from optuna_race._core.statistics.interval import margin_of_error
-from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.text import shown, text_table
-from optuna_race._study import stored
+from optuna_race._core.text import shown
 from optuna_race._study.given import configuration_of
-from optuna_race._study.optuna_internals import Store, contains
+from optuna_race._study.optuna_internals import contains
 from optuna_race._study.problem import HasProblem, problem_of
 from optuna_race._study.space import MissingParameter, Space, fixed
 
-CONFIDENCE = 0.95
-Path = list[tuple[str | None, dict[str, Any]]]
 
-
-class Step(NamedTuple):
-    """A point on the path. ``parameter`` took the target's value; it is ``None`` at the start.
-
-    ``gain`` is how much better ``value`` is than the baseline's, with a 95% interval from ``low``
-    to ``high``. With several directions, numbers are tuples.
-    """
-
-    parameter: str | None
-    params: dict[str, Any]
-    value: Any
-    gain: Any = None
-    low: Any = None
-    high: Any = None
-    clear: bool = False
-    """This one change makes a difference that chance does not explain."""
-
-
-@dataclass(frozen=True)
-class Ablation:
+class Ablation(Summary):
     """The path from the baseline to the target, largest gain first. Print it for a table."""
 
-    steps: list[Step]
+    KIND, EACH = "ablation", "a step"
+
+    @property
+    def steps(self) -> list[Entry]:
+        return self.rows
 
     @property
     def parameters(self) -> list[str]:
@@ -69,26 +40,50 @@ class Ablation:
         end = self.steps[-1]
         if len(self.steps) == 1:
             return "The two configurations are the same."
-        if end.low is None or np.all(np.asarray(end.low) > 0):
+        if end.low is None or end.better:
             return ""
-        if np.all(np.asarray(end.high) < 0):
-            return "The path ends clearly worse than the baseline."
-        worse = "worse than the baseline, though" if np.all(np.less(end.gain, 0)) else ""
+        if end.verdict == "worse":
+            return "The path ends clearly worse than it began."
+        worse = "worse than it began, though" if np.all(np.less(end.gain, 0)) else ""
         return (
             f"The path ends {worse or 'with a gain that is'} within chance, so its order may be "
             "chance too. Use more instances or repeats."
         )
 
-    def __str__(self) -> str:
-        rows = [["change", "value", "gain", "95% interval", ""]]
-        rows.append(["baseline", shown(self.steps[0].value), "", "", ""])
+    @property
+    def heading(self) -> str:
+        end = f" to {self.steps[-1].label}" * (len(self.steps) > 1)
+        return f"From {self.against}{end}. {super().heading}"
+
+    @property
+    def conclusion(self) -> str:
+        gain, interval = gain_cells(self.steps[-1].gain, self.steps[-1].low, self.steps[-1].high)
+        within = f", with a {self.level} from {interval}" * (interval != "none")
+        total = f"Together the changes gain {gain}{within}.\n" * bool(gain)
+        return f"{total}{self.caution}".strip()
+
+    def table(self) -> list[list[str]]:
+        """A row's interval and its remark are both about its one change."""
+        rows = [["change", self.measure, "gain so far", "its own gain", self.level, ""]]
+        rows.append([self.steps[0].label, self.text(self.steps[0].value), "", "", "", ""])
         for before, step in pairwise(self.steps):
-            interval = f"{shown(step.low)} to {shown(step.high)}"
-            remark = "" if step.clear else "no clear change"
-            rows.append(
-                [_change(before, step), shown(step.value), shown(step.gain), interval, remark]
-            )
-        return f"{text_table(rows)}\n{self.caution}".rstrip()
+            first, *rest = changes(before, step)
+            own = gain_cells(step.own_gain, step.own_low, step.own_high)
+            numbers = [self.text(step.value, step), self.text(step.gain, step), *own]
+            rows.append([first, *numbers, "" if step.clear else "no clear change"])
+            rows += [[f"  with {change}", "", "", "", "", ""] for change in rest]
+        return rows
+
+
+def changes(before: Entry, after: Entry) -> list[str]:
+    """The step's own change, and then those that come with it."""
+    old, new = before.params, after.params
+    names = sorted(new, key=lambda name: name != after.parameter)
+    return [
+        f"{name}: {shown(old.get(name, 'NA'))} -> {shown(new[name])}"
+        for name in names
+        if name not in old or old[name] != new[name]
+    ] or [str(after.parameter)]
 
 
 def ablation(
@@ -109,48 +104,54 @@ def ablation(
     ``target`` is a trial or parameters, and by default the winner. ``m`` changed parameters take
     about ``m**2 / 2`` configurations, each run on all ``instances`` (by default the objective's
     own). Parameters that a change switches on take the target's values. With several directions
-    the first one chooses the steps. The runs that choose a step also measure it, which flatters
-    the steps on the way but not the end. The path is stored in the study for the report. The other
-    arguments are those of :func:`validate`.
+    the first one chooses the steps. Ranks do not say how much a change brings, so the mean takes
+    their place. The runs that choose a step also measure it, which flatters the steps on the way
+    but not the end. The runs are stored like those of :func:`validate`, whose other arguments
+    this shares.
     """
-    space, baseline = problem_of(objective).space, baseline_params(study, objective, baseline)
-    end = best_trials(study)[0] if target is None else target
-    if baseline is None:
+    problem = problem_of(objective)
+    if (baseline := baseline_params(study, problem, baseline)) is None:
         raise ValueError(
             "An ablation starts at a baseline. Pass `baseline=` here or to `optimize`."
         )
-    goal = _goal(end, space)
-    with open_held_out(
-        study,
-        objective,
-        problem_of(objective).instances if instances is None else instances,
-        n_repeats=n_repeats,
-        seed=seed,
-        n_jobs=n_jobs,
-        executor=executor,
-        run_timeout=run_timeout,
-    ) as held_out:
-        n_trials = len(Store(study).trials())
-        start = configuration_of(baseline, space, "baseline").params
-        path, runs = _walk(held_out, space, start, goal, n_trials)
-    result = Ablation(_measured(held_out, path, runs, seed))
-    summary = {
-        "trial": end.number if isinstance(end, FrozenTrial) else None,
-        "to_winner": target is None,
-        "n_trials": n_trials,
-        "n_instances": len(held_out.names),
-        "steps": [
-            {"parameter": step.parameter, "params": step.params, "clear": step.clear}
-            | {
-                name: stored.to_json_numbers(number)
-                for name in ("value", "gain", "low", "high")
-                if (number := getattr(step, name)) is not None
-            }
-            for step in result.steps
-        ],
-    }
-    stored.write_attr(Store(study), stored.ABLATION, summary)
+    instances = problem.instances if instances is None else instances
+    effort = Effort(n_repeats, seed, n_jobs, executor, run_timeout)
+    with open_held_out(study, objective, instances, Ablation.KIND, effort) as held_out:
+        result = walk(held_out, baseline, target)
+    held_out.finish(result)
     return result
+
+
+def walk(
+    held_out: HeldOut, baseline: Mapping[str, Any], target: Mapping[str, Any] | FrozenTrial | None
+) -> Ablation:
+    space = held_out.problem.space
+    end = best_trials(held_out.study)[0] if target is None else target
+    goal, start = _goal(end, space), configuration_of(baseline, space, "baseline").params
+    held_out.use_costs_for_ranks()
+    label, against = held_out.called(start)
+    steps: list[dict[str, Any]] = [{"params": start, "label": label}]
+    path = [held_out.candidate(start)]
+    held_out.run({path[0]: ("the baseline", start)})
+    while options := _neighbours(space, steps[-1]["params"], goal):
+        tried = [held_out.candidate(params) for params in options.values()]
+        held_out.run({c: ("a step", p) for c, p in zip(tried, options.values(), strict=True)})
+        # Earlier steps join in so that a failed run has something to be worse than.
+        values = held_out.values(held_out.table([*path, *tried])[0])[len(path) :, 0]
+        best = int(np.argmin(np.nan_to_num(values * held_out.signs[0], nan=np.inf)))
+        name = list(options)[best]
+        steps.append({"parameter": name, "params": options[name]})
+        path.append(tried[best])
+    if len(steps) > 1:
+        steps[-1]["label"] = held_out.name(goal) or "the target"
+    pairs = [(place, other) for place in range(1, len(path)) for other in (0, place - 1)]
+    gains = iter(held_out.gains(path, pairs, Ablation.confidence))
+    for step in steps[1:]:
+        step |= dict(zip(("gain", "low", "high"), next(gains), strict=True))
+        step |= dict(zip(("own_gain", "own_low", "own_high"), next(gains), strict=True))
+        step["clear"] = bool(np.any(np.greater(step["own_low"], 0) | np.less(step["own_high"], 0)))
+    facts = held_out.facts(of_the_winner=target is None)
+    return Ablation(rows=held_out.entries(path, steps), against=against, **facts)
 
 
 def _goal(target: object, space: Space) -> dict[str, Any]:
@@ -161,43 +162,6 @@ def _goal(target: object, space: Space) -> dict[str, Any]:
             f"`target` must be a trial, or a dict like `study.best_params`, but is {target!r:.80}."
         )
     return configuration_of(target, space, "target").params
-
-
-def _walk(
-    held_out: HeldOut, space: Space, start: dict[str, Any], goal: dict[str, Any], first_free: int
-) -> tuple[Path, list[list[Run]]]:
-    numbers = count(first_free)
-    path: Path = [(None, start)]
-    runs: list[list[Run]] = held_out.run([Contender("the baseline", start, next(numbers))])
-    while options := _neighbours(space, path[-1][1], goal):
-        tried = held_out.run([Contender("a step", p, next(numbers)) for p in options.values()])
-        # Earlier steps join in so that a failed run has something to be worse than.
-        values = (
-            held_out.values(held_out.table([*runs, *tried])[0])[len(runs) :, 0] * held_out.signs[0]
-        )
-        best = int(np.argmin(np.nan_to_num(values, nan=np.inf)))
-        path.append(list(options.items())[best])
-        runs.append(tried[best])
-    return path, runs
-
-
-def _measured(held_out: HeldOut, path: Path, runs: list[list[Run]], seed: int) -> list[Step]:
-    table, instance_of = held_out.table(runs)
-
-    def gains(rows: NDArray[np.intp]) -> Floats:
-        """Over the baseline, and over the step before."""
-        costs = held_out.values(table[rows]) * held_out.signs
-        return np.stack([costs[0] - costs[1:], costs[:-1] - costs[1:]])
-
-    totals, changes = gains(np.arange(len(table)))
-    margins = margin_of_error(gains, instance_of, CONFIDENCE, generator(seed, Purpose.HELD_OUT, 1))
-    clear = (np.abs(changes) > margins[1]).any(axis=1).tolist()
-    values = held_out.values(table)
-    rows = zip(values[1:], totals, totals - margins[0], totals + margins[0], strict=True)
-    return [Step(*path[0], one_or_all(values[0]))] + [
-        Step(*point, *map(one_or_all, row))._replace(clear=is_clear)
-        for point, row, is_clear in zip(path[1:], rows, clear, strict=True)
-    ]
 
 
 def _neighbours(
@@ -221,10 +185,3 @@ def _outside(found: Configuration | None) -> set[str]:
     """A change may move another parameter's bounds; a baseline may lie outside them all along."""
     params, distributions, _ = found or ({}, {}, {})
     return {name for name, value in params.items() if not contains(distributions[name], value)}
-
-
-def _change(before: Step, after: Step) -> str:
-    name = after.parameter or ""
-    if name not in after.params:
-        return name
-    return f"{name}: {shown(before.params[name])} -> {shown(after.params[name])}"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from optuna import Study
 
-from optuna_race._analysis.held_out import one_or_all
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.simulation import draw_values, with_unmet_instances
+from optuna_race._analysis.summary import one_or_all
 from optuna_race._analysis.surface import Surface
 from optuna_race._core.runs.aggregates import CUSTOM
 from optuna_race._core.runs.values import values_of

@@ -1,92 +1,84 @@
 """Checking the elites against a baseline on instances that the race never saw."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
+from scipy import special
 
-from optuna_race._analysis.held_out import (
-    Contender,
-    HeldOut,
-    baseline_params,
-    one_or_all,
-    open_held_out,
-)
+from optuna_race._analysis.held_out import Effort, HeldOut, baseline_params, open_held_out
 from optuna_race._analysis.results import best_trials
+from optuna_race._analysis.summary import Entry, Summary, gain_cells, text_of
 from optuna_race._core.checks import check_confidence, check_optional_count
-from optuna_race._core.runs.seeds import Purpose, generator
-from optuna_race._core.runs.table import Run
-from optuna_race._core.statistics.interval import margin_of_error
-from optuna_race._core.text import shown, text_table
 from optuna_race._study import stored
-from optuna_race._study.optuna_internals import Store
-from optuna_race._study.problem import HasProblem
+from optuna_race._study.problem import HasProblem, problem_of
 
-_MAX_STORED_INSTANCES = 500
+_VERDICTS = {
+    "better": "is better than",
+    "worse": "is worse than",
+    "fails more often": "fails more often than",
+    "no clear gain": "is not clearly better or worse than",
+}
 
 
-class Entry(NamedTuple):
-    """One configuration in a :class:`Validation`. With several directions, numbers are tuples.
+class Validation(Summary):
+    """What :func:`validate` found. Print it for a table and a verdict."""
 
-    ``trial`` is ``None`` for the baseline. ``gain`` is how much better ``value`` is than the
-    baseline's, in either direction, and lies between ``low`` and ``high``.
-    """
-
-    trial: int | None
-    params: dict[str, Any]
-    value: Any
-    n_failed: int
-    runs: list[Run]
-    gain: Any = None
-    low: Any = None
-    high: Any = None
-    fails_more: bool = False
-    """It failed on more runs than the baseline did."""
+    KIND, EACH = "validation", "each"
 
     @property
-    def better(self) -> bool:
-        """Whether the whole interval is above zero, for every direction, with no more failures."""
-        above = self.low is not None and bool(np.all(np.asarray(self.low) > 0))
-        return above and not self.fails_more
+    def entries(self) -> list[Entry]:
+        """The elites, in the study's order."""
+        return [entry for entry in self.rows if entry.trial is not None]
 
     @property
-    def verdict(self) -> str:
-        """``"better"``, ``"worse"``, ``"fails more often"`` or ``"no clear gain"``."""
-        if self.fails_more:
-            return "fails more often"
-        worse = self.high is not None and np.all(np.asarray(self.high) < 0)
-        return "better" if self.better else "worse" if worse else "no clear gain"
+    def baseline(self) -> Entry | None:
+        return self.rows[-1] if self.rows[-1].trial is None else None
 
+    def verdict_on(self, entry: Entry) -> str:
+        is_same = entry.candidate is not None and entry.candidate == self.rows[-1].candidate
+        return "is the baseline" if is_same else entry.verdict
 
-@dataclass(frozen=True)
-class Validation:
-    """What :func:`validate` found. Print it for a table."""
+    def table(self) -> list[list[str]]:
+        has_ranks = self.rows[0].mean is not None
+        rows = [["", self.measure, *["mean cost"] * has_ranks, "failed runs"]]
+        rows[0] += ["gain", self.level, ""] if self.baseline else []
+        for entry in [*filter(None, [self.baseline]), *self.entries]:
+            means = [text_of(entry.mean, 0.0)] if has_ranks else []
+            rows.append([entry.label, self.text(entry.value), *means, str(entry.n_failed)])
+            if self.baseline:
+                verdict = "" if entry is self.baseline else self.verdict_on(entry)
+                rows[-1] += [*gain_cells(entry.gain, entry.low, entry.high), verdict]
+        return rows
 
-    entries: list[Entry]
-    """The elites, in the study's order."""
-    baseline: Entry | None
-    confidence: float
-    instance_names: list[str]
-
-    def __str__(self) -> str:
-        rows = [["", "value", "failed runs"]]
-        if self.baseline is not None:
-            rows[0] += ["gain", f"{100 * self.confidence:g}% interval", ""]
-            rows.append(["baseline", shown(self.baseline.value), str(self.baseline.n_failed)])
-            rows[1] += [""] * 3
-        for entry in self.entries:
-            rows.append([f"trial {entry.trial}", shown(entry.value), str(entry.n_failed)])
-            if self.baseline is not None:
-                rows[-1] += [
-                    shown(entry.gain),
-                    f"{shown(entry.low)} to {shown(entry.high)}",
-                    entry.verdict,
-                ]
-        return text_table(rows)
+    @property
+    def conclusion(self) -> str:
+        """On the first entry; nothing without a baseline."""
+        first, baseline = self.rows[0], self.baseline
+        if baseline is None:
+            return ""
+        if self.verdict_on(first) not in _VERDICTS:
+            return f"Verdict: {first.label} is {self.against} itself."
+        gain, interval = gain_cells(first.gain, first.low, first.high)
+        text = f"Verdict: {first.label} {_VERDICTS[first.verdict]} {self.against}."
+        text += f" Its gain in {self.measure} is {gain}"
+        if first.mean is None and isinstance(baseline.value, float) and baseline.value > 0:
+            text += f" ({first.gain / baseline.value:.1%})"
+        if interval == "none":
+            text += ", and one run gives no interval. Use more instances or repeats."
+        else:
+            text += f", with a {self.level} from {interval}."
+        if self.n_wins is not None and len(self.by_instance) > 1:
+            text += f" It is ahead on {self.n_wins:,} of {len(self.by_instance):,} instances."
+        if first.n_failed or baseline.n_failed:
+            text += f" Of its runs, {first.n_failed:,} failed or timed out, against "
+            text += f"{baseline.n_failed:,}; the gain includes their price."
+        return text
 
 
 def validate(
@@ -107,7 +99,8 @@ def validate(
     """Run the elites and a baseline on held-out instances, with the same new seeds.
 
     A winner's own value is too good, since it was picked for that value. These runs play no part
-    in the choice and are outside the budget. A summary is stored in the study for the report.
+    in the choice and are outside the budget. They are stored in the study with their summary,
+    and after an outage or a kill the same call goes on from them.
 
     Args:
         study: Holds the elites.
@@ -125,89 +118,60 @@ def validate(
     """
     check_confidence(confidence)
     check_optional_count("n_elites", n_elites)
-    baseline = baseline_params(study, objective, baseline)
+    baseline = baseline_params(study, problem_of(objective), baseline)
     chosen = {stored.candidate_of(trial): trial for trial in (trials or best_trials(study))}
-    chosen = dict(list(chosen.items())[:n_elites])
-    contenders = [Contender(f"trial {t.number}", t.params, c) for c, t in chosen.items()]
-    if baseline is not None:
-        contenders.append(Contender("the baseline", baseline, len(Store(study).trials())))
-    with open_held_out(
-        study,
-        objective,
-        instances,
-        n_repeats=n_repeats,
-        seed=seed,
-        n_jobs=n_jobs,
-        executor=executor,
-        run_timeout=run_timeout,
-    ) as held_out:
-        runs = held_out.run(contenders)
-    numbers = [*(trial.number for trial in chosen.values()), None]
-    values = held_out.values(held_out.table(runs)[0])
-    entries = [
-        Entry(number, dict(c.params), one_or_all(value), sum(r.status != "ok" for r in own), own)
-        for number, c, value, own in zip(numbers, contenders, values, runs, strict=False)
-    ]
-    if baseline is None:
-        result = Validation(entries, None, confidence, held_out.names)
-    else:
-        gains = _gains(held_out, runs, confidence, seed)
-        compared = [
-            entry._replace(**gain, fails_more=entry.n_failed > entries[-1].n_failed)
-            for entry, gain in zip(entries, gains, strict=False)
-        ]
-        result = Validation(compared, entries[-1], confidence, held_out.names)
-    summary = _summary(result) | {"n_trials": len(Store(study).trials())}
-    if baseline is not None:
-        summary["by_instance"] = _by_instance(held_out, runs)
-    stored.write_attr(Store(study), stored.VALIDATION, summary)
+    effort = Effort(n_repeats, seed, n_jobs, executor, run_timeout)
+    with open_held_out(study, objective, instances, Validation.KIND, effort) as held_out:
+        result = compare(held_out, list(chosen.values())[:n_elites], baseline, confidence)
+    held_out.finish(result)
     return result
 
 
-def _gains(
-    held_out: HeldOut, runs: list[list[Run]], confidence: float, seed: int
-) -> list[dict[str, Any]]:
-    table, instance_of = held_out.table(runs)
-
-    def gains(rows: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        values = held_out.values(table[rows]) * held_out.signs
-        return np.asarray(values[-1] - values[:-1])
-
-    centres = gains(np.arange(len(table)))
-    # Bonferroni: of many elites, one would look better by chance.
-    level = 1 - (1 - confidence) / centres.size
-    margins = margin_of_error(gains, instance_of, level, generator(seed, Purpose.HELD_OUT, 1))
-    return [
-        {"gain": one_or_all(gain), "low": one_or_all(gain - m), "high": one_or_all(gain + m)}
-        for gain, m in zip(centres, margins, strict=True)
+def compare(
+    held_out: HeldOut,
+    trials: Sequence[FrozenTrial],
+    baseline: Mapping[str, Any] | None,
+    confidence: float,
+) -> Validation:
+    candidates = [stored.candidate_of(trial) for trial in trials]
+    rows: list[dict[str, Any]] = [
+        {"trial": t.number, "params": dict(t.params), "label": held_out.problem.naming(t.number, c)}
+        for t, c in zip(trials, candidates, strict=True)
     ]
+    contenders = {c: (row["label"], row["params"]) for c, row in zip(candidates, rows, strict=True)}
+    facts: dict[str, Any] = held_out.facts() | {"confidence": confidence}
+    if baseline is None:
+        held_out.run(contenders)
+        return Validation(rows=held_out.entries(candidates, rows), **facts)
+    candidates.append(held_out.candidate(baseline))
+    held_out.run({candidates[-1]: ("the baseline", baseline)} | contenders)
+    # Bonferroni: of many elites, one would look better by chance.
+    level = 1 - (1 - confidence) / (len(trials) * len(held_out.signs))
+    gains = held_out.gains(candidates, [(index, -1) for index in range(len(trials))], level)
+    for row, (gain, low, high) in zip(rows, gains, strict=True):
+        row |= {"gain": gain, "low": low, "high": high}
+    label, against = held_out.called(baseline)
+    *entries, last = held_out.entries(
+        candidates, [*rows, {"params": dict(baseline), "label": label}]
+    )
+    entries = [replace(e, fails_more=_fails_more(e, last, confidence)) for e in entries]
+    facts |= _by_instance(held_out, candidates)
+    return Validation(rows=[*entries, last], against=against, **facts)
 
 
-def _by_instance(held_out: HeldOut, runs: list[list[Run]]) -> list[list[Any]]:
-    """The name, and the mean costs of the first entry and of the baseline."""
-    table, instance_of = held_out.table(runs)
-    solved = np.unique(instance_of)
-    rows = []
-    for instance in solved[:: len(solved) // _MAX_STORED_INSTANCES + 1].tolist():
-        costs = table[instance_of == instance][:, [0, -1]].mean(axis=0) * held_out.signs
-        means = (stored.to_json_numbers(one_or_all(own)) for own in costs)
-        rows.append([held_out.names[instance], *means])
-    return rows
+def _fails_more(entry: Entry, baseline: Entry, confidence: float) -> bool:
+    """McNemar's test, on the slots where just one of the two failed."""
+    pairs = zip(entry.runs, baseline.runs, strict=True)
+    n_unlike = sum((own.status == "ok") != (other.status == "ok") for own, other in pairs)
+    excess = entry.n_failed - baseline.n_failed
+    return bool(excess > max(1, special.ndtri(confidence) * math.sqrt(n_unlike)))
 
 
-def _summary(result: Validation) -> dict[str, Any]:
-    entries = [*result.entries, *([result.baseline] if result.baseline else [])]
-    return {
-        "confidence": result.confidence,
-        "n_instances": len(result.instance_names),
-        "n_slots": len(entries[0].runs),
-        "entries": [
-            {"trial": entry.trial, "n_failed": entry.n_failed}
-            | {
-                name: stored.to_json_numbers(number)
-                for name in ("value", "gain", "low", "high")
-                if (number := getattr(entry, name)) is not None
-            }
-            for entry in entries
-        ],
-    }
+def _by_instance(held_out: HeldOut, candidates: list[int]) -> dict[str, Any]:
+    table, instance_of = held_out.table(candidates)
+    rows, n_wins = [], 0
+    for instance in np.unique(instance_of).tolist():
+        costs = table[instance_of == instance][:, [0, -1]].mean(axis=0)
+        rows.append([held_out.names[instance], *(costs * held_out.signs).tolist()])
+        n_wins += bool((costs[0] < costs[1]).all())
+    return {"by_instance": rows, "n_wins": n_wins}

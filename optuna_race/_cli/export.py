@@ -11,8 +11,10 @@ from typing import Any
 import optuna
 
 from optuna_race._analysis.export import run_columns, write_csv
+from optuna_race._analysis.summary import gain_cells
 from optuna_race._cli import markup, printing, setting_up
 from optuna_race._cli.log import logging_for
+from optuna_race._core.naming import configuration_id
 from optuna_race.scenario import _testing
 from optuna_race.scenario._files.configurations import configurations_text
 from optuna_race.scenario._files.options import OPTIONS
@@ -83,16 +85,25 @@ def _result_rows(summary: Json) -> list[list[str]]:
     rows = [["configuration", *(printing.heading(entry, test) for entry in everyone.values())]]
     for phase, by_id in phases.items():
         entries = [by_id.get(key) for key in everyone]
+        measure = (
+            test["measure"].replace("rank", "cost") if test and phase == "test" else "mean cost"
+        )
         cells: dict[str, Callable[[Json], str]] = {
-            f"mean cost, {phase}": lambda entry: printing.number(entry["value"]),
-            f"runs, {phase}": lambda entry: str(printing.n_averaged(entry)),
+            f"{measure}, {phase}": lambda entry: printing.number(entry["value"]),
+            f"runs, {phase}": lambda entry: str(entry["n_averaged"]),
         }
         if any(entry.get("n_failed") for entry in by_id.values()):
             cells[f"failed runs, {phase}"] = printing.failures
         for title, cell in cells.items() if by_id else ():
             rows.append([title, *(cell(entry) if entry else "" for entry in entries)])
-    if test:
-        rows += printing.comparison_rows(test, [phases["test"].get(key) for key in everyone])
+    if test and test.found.baseline:
+        found = test.found
+        compared = {
+            configuration_id(e.candidate): [*gain_cells(e.gain, e.low, e.high), found.verdict_on(e)]
+            for e in found.entries
+        }
+        titles = [f"gain in {found.measure}", found.level, "verdict"]
+        rows += map(list, zip(titles, *(compared.get(k, [""] * 3) for k in everyone), strict=True))
     return rows + printing.parameter_rows(list(everyone.values()))
 
 
@@ -110,7 +121,6 @@ def _run_columns(study: optuna.Study, test: Json | None) -> dict[str, list[Any]]
         assert test is not None
         params = {f"params_{name}": value for name, value in entry["params"].items()}
         for slot, cost in enumerate(entry["costs"]):
-            usual = "failed" if cost is None else "ok"
             rows.append(
                 {
                     "phase": "test",
@@ -119,8 +129,8 @@ def _run_columns(study: optuna.Study, test: Json | None) -> dict[str, list[Any]]
                     "instance_name": test["instances"][slot],
                     "seed": test["seeds"][slot],
                     "cost": math.nan if cost is None else cost,
-                    "time": entry["times"][slot] if "times" in entry else None,
-                    "status": entry["statuses"][slot] if "statuses" in entry else usual,
+                    "time": entry["times"][slot],
+                    "status": entry["statuses"][slot],
                     **params,
                 }
             )

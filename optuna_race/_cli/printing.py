@@ -9,21 +9,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from optuna_race._core.text import text_table
+from optuna_race._core.text import rounded, text_table
 from optuna_race.scenario._results import Json
 from optuna_race.scenario._space import value_text
 
 _WIDEST_COLUMN = 40
-_LINE_WIDTH = 100
 _MOST_LISTED_INSTANCES = 30
 _SCORES = {"rank": "mean rank", "median": "median cost", "geometric": "geometric mean"}
-_VERDICTS = {
-    "better": "is better than",
-    "worse": "is worse than",
-    "fails more often": "fails more often than",
-    "no clear gain": "is not clearly better or worse than",
-}
-FAILURE_NOTE = "In a mean, a failed run counts as much worse than the worst cost on its instance."
 
 
 def show(summary: Json, as_json: bool) -> None:
@@ -36,12 +28,12 @@ def _result(summary: Json) -> str:
         where = f" (study {summary['study']!r} in {summary['journal']})" * bool(summary["journal"])
         best = table([*training_rows(summary), [""] * (len(elites) + 1), *parameter_rows(elites)])
         parts.append(f"Best configurations after {summary['n_runs']} runs{where}\n{best}")
-    if test:
+    if test and test.found.n_instances <= _MOST_LISTED_INSTANCES:
         parts.append(f"Costs on the test instances\n{_costs(test)}")
     shown = {entry["id"]: shlex.join(entry["arguments"]) for entry in [*elites, *tested(test)]}
     parts.append(f"As command lines\n{table([str(key), line] for key, line in shown.items())}")
-    if test and (text := verdict(test)):
-        parts.append(textwrap.fill(text, _LINE_WIDTH, break_on_hyphens=False))
+    if test:
+        parts.append(str(test.found))
     return "\n\n".join(parts)
 
 
@@ -79,65 +71,22 @@ def heading(entry: Json, test: Json | None) -> str:
     return f"{entry['id']}{' (baseline)' * bool(baseline and baseline['id'] == entry['id'])}"
 
 
-def comparison_rows(test: Json, entries: Sequence[Json | None]) -> list[list[str]]:
-    """Blank for an entry that was not compared with the baseline."""
-    compared = [e if e and e.get("verdict") in _VERDICTS else None for e in entries]
-    if not any(compared):
-        return []
-    return [
-        ["gain", *(gain(e["gain"]) if e else "" for e in compared)],
-        [_level(test), *(interval(e) if e else "" for e in compared)],
-        ["verdict", *(e["verdict"] if e else "" for e in compared)],
-    ]
-
-
-def verdict(test: Json) -> str:
-    """Of the first configuration; nothing without a baseline."""
-    first, baseline = test["configurations"][0], test.get("baseline")
-    if baseline is None:
-        return ""
-    if first["verdict"] not in _VERDICTS:
-        return f"Verdict: configuration {first['id']} is the baseline itself."
-    text = f"Verdict: configuration {first['id']} {_VERDICTS[first['verdict']]} the baseline."
-    if first["gain"] is not None:
-        share = (
-            f" ({first['gain'] / baseline['value']:.1%})" if (baseline["value"] or 0) > 0 else ""
-        )
-        text += f" Its gain in mean cost is {gain(first['gain'])}{share}"
-        if first["low"] is None:
-            text += ", and one run gives no interval. Use more instances or repeats."
-        else:
-            text += f", with a {_level(test)} from {interval(first)}."
-    pairs = list(zip(_by_instance(first, test), _by_instance(baseline, test), strict=True))
-    n_wins = sum(own is not None and (other is None or own < other) for own, other in pairs)
-    text += f" It has the lower cost on {n_wins} of {len(pairs)} instances."
-    has_failures = None in first["costs"] or None in baseline["costs"]
-    return f"{text} {FAILURE_NOTE}" if has_failures else text
-
-
 def _costs(test: Json) -> str:
     entries = tested(test)
     rows = [["configuration", *(heading(entry, test) for entry in entries)]]
-    names = test["instances"][:: test.get("n_repeats", 1)]
-    if len(names) <= _MOST_LISTED_INSTANCES:
-        columns = [map(number, _by_instance(entry, test)) for entry in entries]
-        rows += [list(row) for row in zip(names, *columns, strict=True)]
-        rows.append([""] * len(rows[0]))
-    return table(rows + _mean_rows(entries) + comparison_rows(test, entries))
+    names = test["instances"][:: test["n_repeats"]]
+    columns = [map(number, _by_instance(entry, test)) for entry in entries]
+    return table([*rows, *zip(names, *columns, strict=True)])
 
 
 def _mean_rows(entries: list[Json]) -> list[list[str]]:
     rows = [
         ["mean cost", *(number(entry["value"]) for entry in entries)],
-        ["over runs", *(str(n_averaged(entry)) for entry in entries)],
+        ["over runs", *(str(entry["n_averaged"]) for entry in entries)],
     ]
     if any(entry.get("n_failed") for entry in entries):
         rows.append(["failed runs", *map(failures, entries)])
     return rows
-
-
-def n_averaged(entry: Json) -> int:
-    return int(entry["n_averaged"] if "n_averaged" in entry else len(entry["costs"]))
 
 
 def failures(entry: Json) -> str:
@@ -146,25 +95,13 @@ def failures(entry: Json) -> str:
 
 def _by_instance(entry: Json, test: Json) -> list[float | None]:
     """The mean of an instance's repeats, or `None` if one of them failed."""
-    size = test.get("n_repeats", 1)
+    size = test["n_repeats"]
     groups = (entry["costs"][start : start + size] for start in range(0, len(entry["costs"]), size))
     return [None if None in group else statistics.fmean(group) for group in groups]
 
 
-def _level(test: Json) -> str:
-    return f"{100 * test['confidence']:g}% interval"
-
-
-def interval(entry: Json) -> str:
-    return "none" if entry["low"] is None else f"{gain(entry['low'])} to {gain(entry['high'])}"
-
-
-def gain(value: float | None) -> str:
-    return "none" if value is None else f"{float(f'{value:.4g}') + 0:.12g}"
-
-
 def number(value: Any) -> str:
-    return "failed" if value is None else f"{value:.8g}"
+    return "failed" if value is None else rounded(value)
 
 
 def table(lines: Iterable[Sequence[str]]) -> str:

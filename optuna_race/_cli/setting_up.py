@@ -13,6 +13,7 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
+from optuna_race._analysis.held_out import Effort
 from optuna_race._analysis.results import elites
 from optuna_race._core.naming import configuration_id
 from optuna_race._study.stored import candidate_of
@@ -24,7 +25,6 @@ from optuna_race.scenario._identity import StudyDiffers
 from optuna_race.scenario._results import Json, store_command_lines, summary_of
 from optuna_race.scenario._scenario import Scenario, load, scenario_file
 from optuna_race.scenario._study import find_study
-from optuna_race.scenario._testing import Effort
 from optuna_race.scenario._text import ScenarioError, warn
 
 
@@ -113,8 +113,8 @@ def configuration(who: str, flag: str, scenario: Scenario, study: optuna.Study) 
 def effort_of(scenario: Scenario, arguments: argparse.Namespace, pool: Executor | None) -> Effort:
     if arguments.repeats > 1 and scenario.settings["deterministic"]:
         warn("--repeats is ignored, since the scenario is deterministic.")
-        return Effort(pool, 1, arguments.fresh)
-    return Effort(pool, arguments.repeats, arguments.fresh)
+        return Effort(executor=pool, fresh=arguments.fresh)
+    return Effort(arguments.repeats, executor=pool, fresh=arguments.fresh)
 
 
 @contextlib.contextmanager

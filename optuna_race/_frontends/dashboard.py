@@ -26,17 +26,20 @@ def dashboard_feed(
     return DashboardFeed(study)
 
 
-def _then_shown(function: _Function) -> _Function:
-    """A study that has figures in the dashboard gets those of the function's result too."""
+def show_results(study: Study) -> None:
+    """A study that has figures in the dashboard gets those of its latest results too."""
+    if any(key.startswith(stored.FIGURE) for key in Store(study).study_attrs()):
+        from optuna_race.visualization import DashboardFeed
 
+        with DashboardFeed(study):
+            pass
+
+
+def _then_shown(function: _Function) -> _Function:
     @functools.wraps(function)
     def call(study: Study, *arguments: Any, **options: Any) -> Any:
         result = function(study, *arguments, **options)
-        if any(key.startswith(stored.FIGURE) for key in Store(study).study_attrs()):
-            from optuna_race.visualization import DashboardFeed
-
-            with DashboardFeed(study):
-                pass
+        show_results(study)
         return result
 
     # Pickle looks a function up under this name.

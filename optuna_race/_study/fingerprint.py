@@ -59,13 +59,18 @@ class Identities(list[list[str]]):
                 now = old_fingerprint(self._instances[index], look_inside=not self._named)
             if name != new_name:
                 yield f"its instances differ: number {index} is {name!r}, not {new_name!r}"
-            elif not is_same(was, now):
+            elif not _is_same(was, now):
                 hint = "" if self._named else " (with `names`, objects and files go by name alone)"
                 what = f"the contents of number {index} ({name!r}) have changed"
                 yield f"its instances differ: {what}{hint}"
 
 
-def is_same(was: str, now: str) -> bool:
+def contents_of(instances: Sequence[Any]) -> list[str]:
+    """Fingerprints that tell instances apart whatever their names are."""
+    return list(map(_Hasher(look_inside=True).fingerprint, instances))
+
+
+def _is_same(was: str, now: str) -> bool:
     """A file that has turned up since is most likely the runs' own output."""
     return set(was.split()) <= set(now.split())
 
@@ -122,7 +127,7 @@ class _Hasher:
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         is_common = module.partition(".")[0] in _COMMON and type(value) is not types.SimpleNamespace
-        has_recipe = self._look_inside and type(value).__reduce__ is not object.__reduce__
+        has_recipe = self._look_inside and _overrides(value, "__reduce__")
         if (is_common or has_recipe) and not callable(value):
             # Dates, decimals and the like say what they are made of, unless they cannot be copied.
             with contextlib.suppress(TypeError, NotImplementedError, pickle.PicklingError):
@@ -130,6 +135,10 @@ class _Hasher:
                 return [kind, *(recipe[1:3] if isinstance(recipe, tuple) else [recipe])]
         kind = getattr(value, "__name__", kind)
         return [kind, *_attributes(value)] if self._look_inside else [kind]
+
+
+def _overrides(value: Any, method: str) -> bool:
+    return getattr(type(value), method) is not getattr(object, method)
 
 
 def _hash(*parts: bytes) -> bytes:

@@ -11,6 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from optuna_race._study import stored
+
+OLD_DATA = "old "
+"""Marks the digest of a scenario's test instances that formats 1 and 2 stored, if any."""
+
 
 def old_fingerprint(instance: Any, *, look_inside: bool) -> str:
     """How formats 1 and 2 knew an instance: by plain data, arrays and public attributes."""
@@ -72,3 +77,69 @@ def _old_parts(value: Any, look_inside: bool) -> list[Any]:
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     public = sorted(name for name in names if not name.startswith("_"))
     return [kind, *((name, getattr(value, name, None)) for name in public)]
+
+
+def old_held_out_runs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 2 kept the cost and the time of a scenario's test runs, before any cutoff."""
+    cutoff = attrs.get(stored.SETUP, {}).get("options", {}).get("cutoff")
+    return {
+        f"0{key}": _old_run(0, 0, cost, time, "ok") | {"key": key, "call": ""}
+        for name, batch in attrs.items()
+        if name.startswith("optuna_race:scenario:runs:") and isinstance(batch, dict)
+        for key, (cost, time) in batch.items()
+        if cutoff is None or cost < cutoff
+    }
+
+
+def old_summary(attrs: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
+    """The validation or the ablation of formats 1 and 2, which kept no runs but a scenario's."""
+    if (old := attrs.get(f"optuna_race:{kind}")) is None:
+        return None
+    naming, is_path = stored.naming_of(attrs), kind == "ablation"
+    summary = {key: old[key] for key in ("confidence", "n_instances", "n_slots") if key in old}
+    summary["entries"] = entries = [dict(entry) for entry in old["steps" if is_path else "entries"]]
+    if old.get("to_winner", True):
+        # Format 1 knew only the trial that it had measured.
+        winner = old["trial"] if is_path else entries[0]["trial"]
+        summary |= {"n_trials": old["n_trials"]} if "n_trials" in old else {"winner": winner}
+    if is_path:
+        summary["against"] = old.get("start", "the baseline")
+        entries[0]["label"] = summary["against"].removeprefix("the ")
+        end = old.get("end", "the target") if old["trial"] is None else "the winner"
+        entries[-1]["label"] = end
+        for step in entries[1:]:
+            step.setdefault("clear", True)
+        return summary
+    summary["by_instance"] = old.get("by_instance", [])
+    for entry in entries:
+        trial = entry["trial"]
+        entry["label"] = "baseline" if trial is None else naming(trial, trial)
+        entry["fails_more"] = "gain" in entry and entry["n_failed"] > entries[-1]["n_failed"]
+    test = attrs.get("optuna_race:scenario:latest_test", attrs.get("optuna_race:scenario:test"))
+    if test and test["result"]["configurations"][0]["value"] == entries[0]["value"][0]:
+        summary |= _old_test(test, entries)
+    return summary
+
+
+def _old_test(test: Mapping[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """Gives the ``entries`` their runs."""
+    result, data = test["result"], test.get("data", "")
+    n_repeats = result.get("n_repeats", 1)
+    tested = [*result["configurations"], result.get("baseline")]
+    for entry, own in zip(entries, tested, strict=False):
+        statuses = own.get("statuses") or ["failed" if c is None else "ok" for c in own["costs"]]
+        times = own.get("times") or [None] * len(statuses)
+        rows = enumerate(zip(result["seeds"], own["costs"], times, statuses, strict=True))
+        entry["runs"] = [_old_run(slot // n_repeats, *row) for slot, row in rows]
+        entry |= {"candidate": own["id"] - 1, "params": own["params"]}
+        entry["label"] = "baseline" if entry["trial"] is None else f"configuration {own['id']}"
+    return {
+        "instance_names": result["instances"][::n_repeats],
+        "measure": "mean cost",
+        "data": "" if data is None else f"{OLD_DATA}{data}",
+    }
+
+
+def _old_run(instance: int, seed: int, cost: Any, time: Any, status: str) -> dict[str, Any]:
+    own = {"costs": ["nan" if cost is None else cost], "time": time, "status": status}
+    return {"race": 0, "instance": instance, "seed": seed, **own}

@@ -63,13 +63,21 @@ class Problem:
             "loop": loop,
             "variant": variant,
             "seed": seed,
-            "instances": self._identities,
+            "instances": self.identities,
             "ordinals": sorted(self.space.ordinals),
             "options": options,
         }
 
     def check_study(self, store: Store) -> None:
         """Before the setup is compared, a subclass may refuse a study for reasons of its own."""
+
+    def on(self, instances: list[Any]) -> "Problem":
+        """The one that settles and scores runs on these other instances."""
+        return self
+
+    def content(self, instance: Any) -> Any:
+        """What makes it the same instance, in whichever list it stands."""
+        return instance
 
     def slots(self, seed: int) -> Slots:
         block_size = self.supply.block_size
@@ -131,7 +139,7 @@ class Problem:
                 )
 
     @cached_property
-    def _identities(self) -> Identities:
+    def identities(self) -> Identities:
         return Identities(self.instances, self.names, self.named)
 
 

@@ -20,15 +20,18 @@ from optuna_race.scenario._scenario import Scenario
 @dataclass(frozen=True, kw_only=True)
 class _ScenarioProblem(Problem):
     scenario: Scenario
-    on_run: Callable[[Job, Outcome], None] | None
 
     def check_study(self, store: Store) -> None:
         check_study(self.scenario, store)
 
+    def on(self, instances: list[Instance]) -> Problem:
+        return ScenarioObjective(self.scenario, instances)._problem
+
+    def content(self, instance: Instance) -> tuple[str, ...]:
+        return instance.words
+
     def settle(self, job: Job, outcome: Outcome, trial: int, race: int, n_objectives: int) -> Run:
         run = super().settle(job, outcome, trial, race, n_objectives)
-        if self.on_run is not None:
-            self.on_run(job, outcome)
         if run.status not in ("timeout", "capped") or outcome.status != "ok":
             return run
         assert outcome.costs is not None and self.cutoff is not None
@@ -42,16 +45,11 @@ class _ScenarioProblem(Problem):
 
 
 class ScenarioObjective(RaceObjective):
-    """`on_run` sees each outcome in the driver's process, wherever the run was made."""
-
     def __init__(
         self,
         scenario: Scenario,
         instances: Sequence[Instance],
         run: Callable[..., Result] | None = None,
-        *,
-        aggregate: str | None = None,
-        on_run: Callable[[Job, Outcome], None] | None = None,
     ) -> None:
         settings = scenario.settings
         super().__init__(
@@ -59,7 +57,7 @@ class ScenarioObjective(RaceObjective):
             run or scenario.runner.run,
             instances,
             deterministic=settings["deterministic"],
-            aggregate=aggregate or scenario.aggregate,
+            aggregate=scenario.aggregate,
             names=[instance.name for instance in instances],
             block_size=settings["blockSize"] if instances is scenario.train else 1,
             shuffle=settings["sampleInstances"],
@@ -73,7 +71,7 @@ class ScenarioObjective(RaceObjective):
         usual["n_parameters"] = scenario.parameters._n_tuned
         usual["naming"] = CONFIGURATIONS
         usual["exclusive"] = scenario.exclusive
-        self._problem = _ScenarioProblem(**usual, scenario=scenario, on_run=on_run)
+        self._problem = _ScenarioProblem(**usual, scenario=scenario)
 
     def _score(self, instance_index: int, seed: int, candidates: list[int]) -> list[Result] | None:
         if self._runner.evaluator is None:

@@ -6,10 +6,10 @@ from optuna.trial import TrialState
 
 from optuna_race._analysis.estimates import Gain
 from optuna_race._core.runs.aggregates import CUSTOM
+from optuna_race._core.text import counted, rounded
 from optuna_race._study import stored
 from optuna_race.visualization._effects import Effect, effect_of, varied
-from optuna_race.visualization._held_out import entries_of, validation_is_stale
-from optuna_race.visualization._sheet import NothingToShow, counted
+from optuna_race.visualization._sheet import NothingToShow
 from optuna_race.visualization._view import View
 
 _MAX_NAMED = 4
@@ -101,17 +101,9 @@ def amount(number: float) -> str:
 
 
 def with_interval(value: float, low: float, high: float, level: float | None = 0.95) -> str:
-    """With as many digits as it takes to tell the ends apart."""
-    if low == high:
-        return f"{value:.6g}"
-    digits = next((n for n in range(3, 17) if _rounded(low, n - 1) != _rounded(high, n - 1)), 17)
-    own, start, end = (_rounded(number, digits) for number in (value, low, high))
-    return f"{own} ({f'{100 * level:g}% interval ' if level else ''}{start} to {end})"
-
-
-def _rounded(number: float, digits: int) -> str:
-    rounded = float(f"{number:.{digits}g}")
-    return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e12 else f"{rounded:.{digits}g}"
+    own, start, end = (rounded(number, (high - low) / 2) for number in (value, low, high))
+    interval = f" ({f'{100 * level:g}% interval ' if level else ''}{start} to {end})"
+    return own + interval * (start != end)
 
 
 def _verdict(gain: Gain) -> str:
@@ -120,19 +112,19 @@ def _verdict(gain: Gain) -> str:
 
 def _better(view: View, objective: int) -> str:
     estimator, leader = view.estimator, view.estimator.leaders(objective)[-1][1]
-    name, summary = view.name_of(leader), view.attrs.get(stored.VALIDATION)
-    entries = entries_of(summary) if summary and not validation_is_stale(view) else []
-    for entry in entries:
-        if summary and entry.trial == view.record.trial_of[leader] and entry.gain is not None:
+    name, found = view.name_of(leader), view.current_validation
+    for entry in found.entries if found and found.baseline else ():
+        if found and entry.trial == view.record.trial_of[leader]:
             own, usual, *ends = (
                 number[objective] if isinstance(number, tuple) else number
-                for number in (entry.value, entries[-1].value, entry.gain, entry.low, entry.high)
+                for number in (entry.value, found.rows[-1].value, entry.gain, entry.low, entry.high)
             )
             verdict = "It fails more often." if entry.fails_more else _verdict(Gain(*ends))
+            margin = (ends[2] - ends[1]) / 2
             return (
-                f"{verdict} In the validation on {counted(summary['n_instances'], 'instance')}, "
-                f"{name} scored {_rounded(own, 4)} and the baseline {_rounded(usual, 4)}: a gain "
-                f"of {with_interval(ends[0], ends[1], ends[2], summary['confidence'])}."
+                f"{verdict} In the validation on {found.where}, {name} scored "
+                f"{rounded(own, margin)} and {found.against} {rounded(usual, margin)}: a gain of "
+                f"{with_interval(ends[0], ends[1], ends[2], found.confidence)}."
             )
     if estimator.baseline is None:
         if view.record.reader.baseline is not None:
@@ -140,14 +132,14 @@ def _better(view: View, objective: int) -> str:
         return "That is not known. Give your present setting as the baseline to find out."
     if estimator.baseline == leader:
         return f"No. Nothing has beaten the baseline, which is {name}."
-    gain, (usual, *_) = (
+    gain, (usual, low, high) = (
         estimator.gain(leader, estimator.baseline, objective),
         estimator.of(estimator.baseline, objective),
     )
     return (
         f"{_verdict(gain)} On the training instances, {name} gains an estimated "
-        f"{with_interval(*gain)} on the baseline's {_rounded(usual, 3)}. A validation would check "
-        "that on new instances."
+        f"{with_interval(*gain)} on the baseline's {rounded(usual, (high - low) / 2)}. "
+        "A validation would check that on new instances."
     )
 
 
@@ -164,7 +156,7 @@ def _improving(view: View, objective: int) -> str:
     if gain.low > 0:
         return f"Yes. {text}, so a larger budget is likely to help."
     if (before := estimator.gain(earlier[-1], earlier[0], objective).value) > 0:
-        text += f", against {_rounded(before, 3)} before that"
+        text += f", against {rounded(before, (gain.high - gain.low) / 2)} before that"
     return f"Not clearly. {text}."
 
 
@@ -197,7 +189,7 @@ def _good_values(view: View, objective: int) -> str:
 
 def _good_settings(effect: Effect) -> str:
     good = effect.curve.good
-    texts = [_rounded(s, 3) if isinstance(s, float) else str(s) for s in effect.settings]
+    texts = [rounded(s, abs(s) / 10) if isinstance(s, float) else str(s) for s in effect.settings]
     if effect.discrete:
         return "= " + " or ".join(texts[index] for index in good)
     starts = [index for index in good if index - 1 not in good]

@@ -6,16 +6,13 @@ import numpy as np
 from optuna import Study
 
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.text import shown
-from optuna_race._study import stored
-from optuna_race.visualization._held_out import validation_is_stale
+from optuna_race._core.text import counted, shown
 from optuna_race.visualization._sheet import (
     BLUE,
     GREY,
     RED,
     NothingToShow,
     Sheet,
-    counted,
     label,
     named_ticks,
     numbers,
@@ -36,7 +33,8 @@ class Comparison(NamedTuple):
     names: list[str]
     costs: Floats
     """Instances x the winner and the baseline x objectives, in the study's directions."""
-    held_out: bool
+    against: str
+    source: str
 
 
 def plot_comparison(study: Study) -> "Figure":
@@ -54,14 +52,11 @@ def draw_comparison(view: View, fewest: int = 1) -> Sheet:
         raise NothingToShow("The winner and the baseline share too few instances yet.")
     name, n = view.name(found.trial), len(found.names)
     gains = (found.costs[:, 1] - found.costs[:, 0]) * view.signs
-    note = f"From the validation, on {counted(n, 'instance')}."
-    if not found.held_out:
-        note = f"From the {counted(n, 'instance')} that both ran while tuning, which flatters "
-        note += "the winner."
+    note = found.source
     if len(view.objectives) == 1:
         own = gains[:, view.objectives[0]]
         note += f" It is better on {(own > 0).sum()} and worse on {(own < 0).sum()}."
-    title = f"{name.capitalize()} against the baseline"
+    title = f"{name.capitalize()} against {label(found.against, 60)}"
     sheet = Sheet(title, note, n_panels=len(view.objectives), panel_height=260, gap=130)
     for index, objective in enumerate(view.objectives):
         costs, gain = found.costs[:, :, objective], gains[:, objective]
@@ -100,12 +95,12 @@ def _hover(name: str, own: float, baseline: float) -> str:
 
 
 def _validated(view: View) -> Comparison | None:
-    summary = view.attrs.get(stored.VALIDATION, {})
-    if not summary.get("by_instance") or validation_is_stale(view):
+    if (found := view.current_validation) is None or not found.by_instance:
         return None
-    rows = summary["by_instance"]
-    costs = np.array([row[1:] for row in rows], dtype=float)
-    return Comparison(summary["entries"][0]["trial"], [row[0] for row in rows], costs, True)
+    names = [row[0] for row in found.by_instance]
+    costs = np.array([row[1:] for row in found.by_instance], dtype=float)
+    source = f"From the validation, on {found.where}."
+    return Comparison(found.rows[0].trial or 0, names, costs, found.against, source)
 
 
 def _raced(view: View) -> Comparison:
@@ -122,5 +117,7 @@ def _raced(view: View) -> Comparison:
         view.record.trial_of[estimator.elites[0]],
         [view.instance_name(instance) for instance in shared],
         np.reshape(means, (len(shared), 2, len(view.signs))) * view.signs,
-        False,
+        "the baseline",
+        f"From the {counted(len(shared), 'instance')} that both ran while tuning, which flatters "
+        "the winner.",
     )

@@ -7,10 +7,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from optuna_race._core.runs.table import Run
+from optuna_race._core.text import counted
 from optuna_race._study import stored
 from optuna_race.visualization._answers import amount, has_leader, spending, with_interval
 from optuna_race.visualization._page import folded, paragraph, table
-from optuna_race.visualization._sheet import counted
 from optuna_race.visualization._view import View, reason_in
 
 _MAX_FAILURES = 20

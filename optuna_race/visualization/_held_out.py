@@ -6,24 +6,21 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 
-from optuna_race._analysis.ablation import Ablation, Step
-from optuna_race._analysis.held_out import one_or_all
-from optuna_race._analysis.validate import Entry
+from optuna_race._analysis.ablation import changes
+from optuna_race._analysis.summary import Entry, Summary
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._core.text import shown
-from optuna_race._study import stored
 from optuna_race.visualization._sheet import (
     BLUE,
     GREY,
     INK,
     RED,
-    Json,
     NothingToShow,
     Panel,
     Sheet,
-    counted,
+    faint,
     label,
     named_ticks,
     numbers,
@@ -35,7 +32,6 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 STALE = "Out of date: the study has gone on since."
-_RIM = {"color": BLUE, "width": 2}
 
 
 def plot_validation(study: Study) -> "Figure":
@@ -47,142 +43,112 @@ def plot_validation(study: Study) -> "Figure":
 
 
 def plot_ablation(study: Study) -> "Figure":
-    """The path that the last :func:`ablation` found, with the intervals of its gains."""
+    """The path that the last :func:`ablation` found, with the interval of each change's gain."""
     return plot(draw_ablation, View(study))
 
 
-def column(records: Sequence[Json], key: str, objective: int) -> Floats:
-    return np.array([float(record[key][objective]) for record in records])
-
-
 def draw_validation(view: View) -> Sheet:
-    summary = view.attrs.get(stored.VALIDATION)
-    if summary is None:
+    if (found := view.validation) is None:
         raise NothingToShow("Call optuna_race.validate on the study first.")
-    entries = [entry for entry in summary["entries"] if entry["trial"] is not None]
-    compared = len(entries) < len(summary["entries"])
-    note = f"{counted(summary['n_slots'], 'run')} each, "
-    note += f"on {counted(summary['n_instances'], 'instance')}."
-    if compared:
-        note += f" Gains are over the baseline's {shown(entries_of(summary)[-1].value)}."
-        note += f" The intervals hold together with {100 * summary['confidence']:g}% confidence."
-    sheet = _sheet("Validation", note, view, len(entries), validation_is_stale(view))
-    rows = named_ticks([view.name(entry["trial"]) for entry in entries], downwards=True)
+    entries, note = found.entries, found.heading
+    if found.baseline:
+        note += f" Gains are over {found.against}, which scored {found.text(found.baseline.value)}."
+        note += f" The intervals hold together with {100 * found.confidence:g}% confidence."
+    sheet = _sheet("Validation", note, view, found, len(entries))
+    rows = named_ticks([view.name(entry.trial or 0) for entry in entries], downwards=True)
     for index, objective in enumerate(view.objectives):
-        name = label(view.cost_names[objective])
-        if compared:
-            axis = titled(f"gain in {name}")
-            panel = sheet.panel(index, axis | {"rangemode": "tozero"}, rows)
-            _draw_gains(panel, *(column(entries, k, objective) for k in ("gain", "low", "high")))
-        else:
+        name = label(view.measure(objective))
+        if found.baseline is None:
             panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
-            x, y = numbers(column(entries, "value", objective)), list(range(len(entries)))
+            x, y = numbers(_column(entries, "value", objective)), list(range(len(entries)))
             panel.points(x=x, y=y, marker={"color": BLUE, "size": 11}, hoverinfo="x")
+            continue
+        panel = sheet.panel(index, titled(f"gain in {name}", rangemode="tozero"), rows)
+        panel.upright(0, 0, line={"color": INK, "width": 1})
+        gain, low, high = (_column(entries, key, objective) for key in ("gain", "low", "high"))
+        vetoed = np.array([entry.fails_more for entry in entries])
+        kinds = np.select([vetoed, np.isinf(low), low > 0, high < 0], [0, 1, 2, 3], 4)
+        for kind, style in enumerate(
+            [
+                ("fails more often", RED, "x"),
+                ("too few runs for an interval", GREY, "square-open"),
+                ("better", BLUE, "circle"),
+                ("worse", RED, "diamond"),
+                ("no clear gain", GREY, "square"),
+            ]
+        ):
+            _mark(panel, np.flatnonzero(kinds == kind), gain, high - gain, *style)
     return sheet
 
 
-def _draw_gains(panel: Panel, gain: Floats, low: Floats, high: Floats) -> None:
-    panel.upright(0, 0, line={"color": INK, "width": 1})
-    bounded = np.isfinite(low) & np.isfinite(high)
-    for name, rows, colour, symbol in (
-        ("better", low > 0, BLUE, "circle"),
-        ("no clear gain", bounded & (low <= 0) & (high >= 0), GREY, "square"),
-        ("worse", high < 0, RED, "diamond"),
-        ("too few runs for an interval", ~bounded, GREY, "square-open"),
-    ):
-        if rows.any():
-            panel.points(
-                name,
-                x=numbers(gain[rows]),
-                y=np.flatnonzero(rows).tolist(),
-                error_x={"array": numbers(high[rows] - gain[rows]), "color": colour},
-                marker={"color": colour, "symbol": symbol, "size": 11},
-                hoverinfo="x",
-            )
-
-
-def draw_ablation(view: View) -> Sheet:
-    summary = view.attrs.get(stored.ABLATION)
-    if summary is None:
+def draw_ablation(view: View, most: int = 40) -> Sheet:
+    """Each change is a bar from the value before it to the value after it."""
+    if (found := view.ablation) is None:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
-    steps = summary["steps"]
-    # The command says what it was asked to walk between.
-    start, end = summary.get("start", "the baseline"), summary.get("end", "the target")
-    end = end if summary["trial"] is None else view.name(summary["trial"])
-    note = f"From the baseline to {end}, each step making the one change that gains most."
-    has_intervals = steps[-1].get("low") is not None
-    if has_intervals:
-        note += " Bars are 95% intervals of the gain over the baseline, from "
-        note += f"{counted(summary['n_instances'], 'instance')}. {ablation_of(summary).caution}"
-    note = note.strip().replace("the baseline", label(start, 80))
-    sheet = _sheet("Ablation", note, view, 1.3 * len(steps), ablation_is_stale(view))
-    first = label(start.removeprefix("the "), 24)
-    rows = named_ticks([first, *(_change(*pair) for pair in pairwise(steps))], downwards=True)
+    steps = found.steps[: most + 1]
+    note = f"{found.heading} A whisker is the {found.level} of that one change. {found.caution}"
+    names = [label(steps[0].label, 30), *(_change(*pair) for pair in pairwise(steps))]
+    if n_more := len(found.steps) - len(steps):
+        steps, names = [*steps, found.steps[-1]], [*names, f"{n_more} more"]
+    sheet = _sheet("Ablation", note.strip(), view, found, len(steps))
     for index, objective in enumerate(view.objectives):
-        name = label(view.cost_names[objective])
-        panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
-        values = column(steps, "value", objective)
-        bars: Json = {}
-        if has_intervals:
-            margins = column(steps[1:], "high", objective) - column(steps[1:], "gain", objective)
-            bars = {"error_x": {"array": numbers([math.nan, *margins]), "color": BLUE}}
-        clear = [step.get("clear", True) or step["parameter"] is None for step in steps]
-        if math.isfinite(origin := float(values[0])):
-            panel.upright(origin, origin, line={"color": GREY, "width": 1, "dash": "dash"})
-        panel.line(
-            mode="lines+markers",
-            x=numbers(values),
-            y=list(range(len(steps))),
-            line={"color": BLUE, "width": 1},
-            marker={"size": 10, "color": [BLUE if c else "white" for c in clear], "line": _RIM},
-            hoverinfo="x",
-            **bars,
-        )
-        if not all(clear):
-            hollow = {"size": 10, "color": "white", "line": _RIM}
-            panel.points("this step could be chance", x=[None], y=[None], marker=hollow)
+        axis = titled(f"{label(view.measure(objective))} ({view.better(objective)})")
+        panel = sheet.panel(index, axis, named_ticks(names, downwards=True) | {"showgrid": False})
+        values, low, high = (_column(steps, k, objective) for k in ("value", "own_low", "own_high"))
+        moves = np.diff(values, prepend=values[0])
+        # Older studies stored whether a change is clear, but not its interval.
+        clear = np.where(np.isnan(low), [step.clear for step in steps], (low > 0) | (high < 0))
+        kinds = np.where(clear, np.where(moves * view.signs[objective] < 0, 1, 2), 3)
+        margins, kinds[0] = (high - low) / 2, 0
+        if n_more:
+            margins[-1], kinds[-1] = math.nan, 0
+        for kind, (legend, colour, symbol) in enumerate(
+            [
+                (None, INK, "circle"),
+                ("gains", BLUE, "circle"),
+                ("loses", RED, "diamond"),
+                ("no clear change", GREY, "square"),
+            ]
+        ):
+            rows = np.flatnonzero(kinds == kind)
+            ends = [x for row in rows for x in (values[row] - moves[row], values[row], math.nan)]
+            bar = {"color": faint(colour, 0.35), "width": 12}
+            panel.line(x=numbers(ends), y=rows.repeat(3).tolist(), line=bar, hoverinfo="skip")
+            _mark(panel, rows, values, margins, legend, colour, symbol)
     return sheet
 
 
-def ablation_of(summary: Json) -> Ablation:
-    return Ablation([Step(s["parameter"], s["params"], **_numbers_of(s)) for s in summary["steps"]])
+def _mark(
+    panel: Panel,
+    rows: NDArray[np.intp],
+    values: Floats,
+    margins: Floats,
+    legend: str | None,
+    colour: str,
+    symbol: str,
+) -> None:
+    if len(rows):
+        panel.points(
+            legend,
+            x=numbers(values[rows]),
+            y=rows.tolist(),
+            error_x={"array": numbers(margins[rows]), "color": colour, "thickness": 1.5},
+            marker={"color": colour, "symbol": symbol, "size": 9},
+            hoverinfo="x",
+        )
 
 
-def entries_of(summary: Json) -> list[Entry]:
-    """Of a validation. The baseline's, if there is one, is last."""
-    records = summary["entries"]
-    entries = [
-        Entry(r["trial"], {}, n_failed=r["n_failed"], runs=[], **_numbers_of(r)) for r in records
-    ]
-    return [e._replace(fails_more=e.n_failed > entries[-1].n_failed) for e in entries]
+def _column(entries: Sequence[Entry], key: str, objective: int) -> Floats:
+    found = (getattr(entry, key) for entry in entries)
+    return np.array([x[objective] if isinstance(x, tuple) else x for x in found], dtype=float)
 
 
-def validation_is_stale(view: View) -> bool:
-    summary = view.attrs[stored.VALIDATION]
-    return view.is_stale(summary, [entry["trial"] for entry in summary["entries"]])
+def _change(before: Entry, after: Entry) -> str:
+    return label(changes(before, after)[0].replace(" -> ", " → "), 34)
 
 
-def ablation_is_stale(view: View) -> bool:
-    """One to a target of the user's choice stays true."""
-    summary = view.attrs[stored.ABLATION]
-    return summary.get("to_winner", True) and view.is_stale(summary, [summary["trial"]])
-
-
-def _numbers_of(record: Json) -> Json:
-    names = ("value", "gain", "low", "high")
-    return {name: one_or_all(record[name]) for name in names if record.get(name) is not None}
-
-
-def _change(before: Json, after: Json) -> str:
-    name = after["parameter"]
-    if name not in after["params"]:
-        return label(name, 24)
-    old, new = (label(step["params"][name], 10) for step in (before, after))
-    return f"{label(name, 24)}:<br>{old} → {new}"
-
-
-def _sheet(title: str, note: str, view: View, n_rows: float, stale: bool) -> Sheet:
-    if stale:
+def _sheet(title: str, note: str, view: View, found: Summary, n_rows: int) -> Sheet:
+    if view.is_stale(found):
         title, note = f"{title} (stale)", f"{STALE} {note}"
-    height = max(100, int(30 * n_rows))
-    return Sheet(title, note, n_panels=len(view.objectives), panel_height=height)
+    height = max(100, 30 * n_rows)
+    return Sheet(title, label(note, 600), n_panels=len(view.objectives), panel_height=height)

@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
-from optuna_race.visualization._held_out import STALE, ablation_is_stale, validation_is_stale
+from optuna_race.visualization._held_out import STALE
 from optuna_race.visualization._view import View
 
 # The dashboard's own keys. It joins the numbered pieces.
@@ -43,12 +42,12 @@ def note_of(view: View) -> str:
             f"### The parameters of {view.name(leader.number)}",
             "\n".join(listed[:_MAX_PARAMETERS] + more),
         ]
-    for name, key, is_stale in (
-        ("Validation", stored.VALIDATION, validation_is_stale),
-        ("Ablation", stored.ABLATION, ablation_is_stale),
-    ):
-        if key in view.attrs and is_stale(view):
-            parts.append(f"**{name}.** {STALE}")
+    for found in filter(None, (view.validation, view.ablation)):
+        parts.append(f"### {found.KIND.capitalize()}")
+        if view.is_stale(found):
+            parts.append(STALE)
+        else:
+            parts += [_text(found.heading), _table(found.table()), _text(found.conclusion)]
     return "\n".join([_START, *(f"{part}\n" for part in parts), _CARDS, _END])
 
 
@@ -80,6 +79,11 @@ def _text(text: str) -> str:
     """Nothing in it becomes a tag, an image or a link. A bare address would, even if escaped."""
     escaped = re.sub(r"([\\`*_\[\]<>&~|#!])", r"\\\1", _printable(text, _MAX_TEXT))
     return re.sub(r"(?i)(:(?=//)|www|@)", "\\1\N{WORD JOINER}", escaped)
+
+
+def _table(rows: list[list[str]]) -> str:
+    header, *body = ([_text(cell) for cell in row] for row in rows[:_MAX_PARAMETERS])
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
 def _literal(text: str) -> str:

@@ -10,6 +10,7 @@ from scipy import stats
 from optuna_race._analysis.results import RaceSummary
 from optuna_race._core.runs.table import minimised
 from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.text import counted
 from optuna_race.visualization._sheet import (
     INK,
     RED,
@@ -17,7 +18,6 @@ from optuna_race.visualization._sheet import (
     NothingToShow,
     Panel,
     Sheet,
-    counted,
     label,
     named_ticks,
     numbers,
@@ -60,7 +60,7 @@ def plot_race(study: Study, race: int | None = None) -> "Figure":
 
     Args:
         study: From either loop, finished or not.
-        race: One race, counted from 1, with its trials and instances named. By default the races
+        race: One race from 1, with its trials and instances named. By default the races
             stand side by side; of a long study, an even selection does.
     """
     return plot(draw_race, View(study), race)

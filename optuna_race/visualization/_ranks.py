@@ -9,6 +9,7 @@ from optuna import Study
 from optuna_race._core.checks import check_confidence
 from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.friedman import FriedmanResult, friedman_test
+from optuna_race._core.text import counted
 from optuna_race._study.stored import elimination_of
 from optuna_race.visualization._sheet import (
     BLUE,
@@ -16,7 +17,6 @@ from optuna_race.visualization._sheet import (
     NothingToShow,
     Panel,
     Sheet,
-    counted,
     named_ticks,
     numbers,
     titled,
@@ -49,7 +49,7 @@ def plot_ranks(
 
     Args:
         study: From either loop, finished or not.
-        race: Use only this race, counted from 1.
+        race: Use only this race from 1.
         confidence: By default the one that the study raced with.
     """
     if confidence is not None:

@@ -8,7 +8,8 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_race._core.text import shown
+from optuna_race._analysis.summary import Summary
+from optuna_race._core.text import counted, shown
 from optuna_race._study import stored
 from optuna_race.visualization import _facts
 from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
@@ -22,13 +23,7 @@ from optuna_race.visualization._effects import (
     varied,
 )
 from optuna_race.visualization._front import draw_front, front_of, is_bilevel, solutions
-from optuna_race.visualization._held_out import (
-    STALE,
-    draw_ablation,
-    draw_validation,
-    entries_of,
-    validation_is_stale,
-)
+from optuna_race.visualization._held_out import STALE, draw_ablation, draw_validation
 from optuna_race.visualization._page import (
     code,
     definitions,
@@ -41,7 +36,7 @@ from optuna_race.visualization._page import (
 from optuna_race.visualization._progress import draw_progress
 from optuna_race.visualization._race import draw_telling_races
 from optuna_race.visualization._ranks import contest_of, draw_ranks
-from optuna_race.visualization._sheet import NothingToShow, Sheet, counted, label, titled
+from optuna_race.visualization._sheet import NothingToShow, Sheet, label, titled
 from optuna_race.visualization._view import View
 
 _MAX_ELITES = 10
@@ -84,7 +79,11 @@ def _race_sections(view: View) -> dict[str, list[str]]:
             *(paragraph(text, "caution") for text in cautions(view)),
         ],
         "Winner" if len(view.signs) == 1 else "Best trade-offs": _winner(view),
-        "Against the baseline": _against_the_baseline(view),
+        "Against the baseline": [
+            *_validation(view),
+            figure(draw_comparison, view, _FEWEST_INSTANCES),
+        ],
+        "What each change brings": [*_summary(view, view.ablation), figure(draw_ablation, view)],
         "Progress": [figure(draw_progress, view)],
         "Parameters": [figure(draw_importances, view), *_effects(view)],
         "The closest rivals": _rivals(view),
@@ -162,39 +161,25 @@ def _command_line(view: View) -> list[str]:
     return [paragraph(f"The runner gets these arguments for {view.name(winner)}:"), code(line)]
 
 
-def _against_the_baseline(view: View) -> list[str]:
-    return [
-        *_validation(view),
-        figure(draw_comparison, view, _FEWEST_INSTANCES),
-        figure(draw_ablation, view),
-    ]
-
-
 def _validation(view: View) -> list[str]:
-    summary = view.attrs.get(stored.VALIDATION)
-    if summary is None:
+    if (found := view.validation) is None:
         tool = "optuna-race test" if view.is_scenario else "optuna_race.validate"
-        return [
-            paragraph(
-                f"The elites have not been validated. {tool} runs them beside a "
-                "baseline on held-out instances."
-            )
-        ]
-    entries = entries_of(summary)
-    header = ["", "held-out mean cost" if view.is_scenario else "held-out value", "failed runs"]
-    if entries[-1].trial is None:
-        header += ["gain", f"{100 * summary['confidence']:g}% interval", ""]
-    rows = [
-        ["baseline" if e.trial is None else view.name(e.trial), e.value, e.n_failed]
-        + ([] if e.gain is None else [e.gain, f"{shown(e.low)} to {shown(e.high)}", e.verdict])
-        for e in entries
-    ]
-    parts = [paragraph("The validation used new seeds, and played no part in picking the elites.")]
-    if validation_is_stale(view):
-        parts.append(paragraph(f"{STALE} Validate again.", "caution"))
-    elif (winner := view.elites[0].number) not in [entry.trial for entry in entries]:
-        parts.append(paragraph(f"It does not include {view.name(winner)}.", "caution"))
-    return [*parts, table(header, rows), figure(draw_validation, view) * (len(entries) > 2)]
+        text = f"{tool} runs them beside a baseline on held-out instances."
+        return [paragraph(f"The elites have not been validated. {text}")]
+    parts, winner = _summary(view, found), view.elites[0].number
+    if not view.is_stale(found) and all(entry.trial != winner for entry in found.entries):
+        parts.insert(0, paragraph(f"It does not include {view.name(winner)}.", "caution"))
+    return [*parts, figure(draw_validation, view) * (len(found.entries) > 1)]
+
+
+def _summary(view: View, found: Summary | None) -> list[str]:
+    if found is None:
+        return []
+    header, *rows = found.table()
+    again = "Validate again." if found is view.validation else "Make the ablation again."
+    if view.is_stale(found):
+        return [paragraph(f"{STALE} {again}", "caution"), table(header, rows)]
+    return [paragraph(found.heading), table(header, rows), paragraph(found.conclusion)]
 
 
 def _effects(view: View) -> list[str]:

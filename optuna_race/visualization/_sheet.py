@@ -271,7 +271,3 @@ def spread(items: Sequence[_T], most: int) -> list[_T]:
     """At most so many, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)
     return [items[place] for place in places]
-
-
-def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"

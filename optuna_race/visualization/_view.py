@@ -2,18 +2,21 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_race._analysis.ablation import Ablation
 from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.export import cost_columns
 from optuna_race._analysis.importances import shares
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.results import RaceSummary, lock_step_races, races, runs
+from optuna_race._analysis.summary import Summary
+from optuna_race._analysis.validate import Validation
 from optuna_race._core.checks import check_count
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.table import Run, minimised
@@ -128,11 +131,20 @@ class View:
             return name
         return f"{_MEASURES.get(aggregate, 'mean')} {name}"
 
-    def is_stale(self, summary: Mapping[str, Any], trials: Collection[int | None]) -> bool:
-        """Whether the study has gone on since a validation or an ablation of these trials."""
-        if "n_trials" in summary:
-            return bool(summary["n_trials"] != len(self.trials))
-        return bool(self.elites) and self.elites[0].number not in trials
+    @cached_property
+    def validation(self) -> Validation | None:
+        return Validation.stored_in(self.attrs)
+
+    @cached_property
+    def ablation(self) -> Ablation | None:
+        return Ablation.stored_in(self.attrs)
+
+    @property
+    def current_validation(self) -> Validation | None:
+        return None if not self.validation or self.is_stale(self.validation) else self.validation
+
+    def is_stale(self, found: Summary) -> bool:
+        return found.is_stale(len(self.trials), self.elites[0].number if self.elites else None)
 
     @cached_property
     def runs_of(self) -> dict[int, dict[int, Run]]:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import optuna
 import pytest
@@ -43,3 +45,14 @@ def test_a_path_without_a_clear_gain_ends_in_a_caution(target, words):
 def test_a_bad_target_is_refused(target, words):
     with pytest.raises((TypeError, ValueError), match=words):
         ablation(optuna.create_study(), OBJECTIVE, baseline=LOW, target=target)
+
+
+def test_a_rows_remark_is_about_the_interval_beside_it():
+    objective = RaceObjective(
+        suggest, lambda c, i, _: 10 * c["big"] + i * (1 + c["big"] / 10), range(8)
+    )
+    for case, idle in (objective, "0 to 0"), (OBJECTIVE, r"-0\.\d+ to 0\.\d+"):
+        path = ablation(optuna.create_study(), case, baseline=HIGH, target=LOW)
+        _, big, last = path.table()[1:]
+        assert float(big[4].split()[0]) > 0 and big[5] == ""
+        assert re.fullmatch(idle, last[4]) and last[5] == "no clear change"

@@ -1,11 +1,13 @@
+import dataclasses
 import json
 
 import pytest
 from scipy import stats
 
 import optuna_race
+from optuna_race._analysis.validate import Validation
 from optuna_race._study.optuna_internals import Store
-from optuna_race._study.stored import VALIDATION, read_attrs
+from optuna_race._study.stored import read_attrs
 from tests.scenario.folders import LOG
 
 
@@ -49,7 +51,7 @@ def test_the_test_phase_includes_the_baseline_and_ends_in_a_verdict(
     cli, tune, folder, with_baseline
 ):
     folder.script("target-runner", LOG + "echo $(( $6 * ($3 % 5 + 10) ))")
-    test = tune()["test"]
+    test = tune("--aggregate", "mean")["test"]
     (winner,), baseline = test["configurations"], test["baseline"]
     assert {call[0] for call in folder.calls() if call[5] == "88" and call[8:] == ["--y=0.25"]} == {
         "1"
@@ -61,6 +63,20 @@ def test_the_test_phase_includes_the_baseline_and_ends_in_a_verdict(
     last = " ".join(cli("run", folder.path).out.split("\n\n")[-1].split())
     assert last.startswith(f"Verdict: configuration {winner['id']} is better than the baseline.")
     assert "95% interval from" in last and "6 of 6 instances" in last
+
+
+@pytest.mark.parametrize("aggregate", ["rank", "median"])
+def test_the_command_and_python_judge_by_the_same_aggregate(tune, folder, with_baseline, aggregate):
+    folder.script("target-runner", LOG + "echo $(( $6 * ($3 % 50 + 10) ))")
+    (tested,) = tune("--aggregate", aggregate)["test"]["configurations"]
+    scenario = dataclasses.replace(folder.load(), chosen_aggregate=aggregate)
+    options = {"n_elites": 1, "seed": scenario.settings.seed}
+    found = optuna_race.validate(
+        folder.study(), scenario.objective, scenario.test_instances, **options
+    )
+    (entry,) = found.entries
+    assert [tested[key] for key in ("score", "gain", "low")] == [entry.value, entry.gain, entry.low]
+    assert (found.n_trained, found.measure.split()[0]) == (0, aggregate.replace("rank", "mean"))
 
 
 def test_a_baseline_that_wins_is_tested_once(cli, folder, with_baseline):
@@ -106,6 +122,6 @@ def test_the_test_command_takes_other_instances_repeats_and_baselines(
     assert len(folder.new_calls()) == 12
 
     assert tune() == tuned
-    assert read_attrs(Store(folder.study()))[VALIDATION]["n_instances"] == 2
+    assert Validation.stored_in(read_attrs(Store(folder.study()))).n_instances == 2
     assert json.loads(cli(*words, "--json", "--baseline", 2).out)["test"]["baseline"]["id"] == 2
     assert "no configuration 999" in cli(*words, "--baseline", 999, status=1).err

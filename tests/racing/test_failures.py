@@ -184,7 +184,7 @@ def test_a_failure_costs_more_than_any_run_beside_it(costs):
 @pytest.mark.parametrize("aggregate", ["mean", "median", "rank"])
 def test_validate_calls_nobody_better_who_fails_more_often(aggregate):
     def run(config, instance, seed):
-        return crash() if config["x0"] < 0.5 and instance == 39 else 1 + 9 * config["x0"]
+        return crash() if config["x0"] < 0.5 and instance >= 36 else 1 + 9 * config["x0"]
 
     study, objective = new_study(), bowl(1, run=run, aggregate=aggregate)
     optimize(study, objective, max_runs=100)

@@ -154,7 +154,7 @@ def test_held_out_results_appear_and_go_stale_and_a_users_note_is_kept(storage, 
         return [figures[name]["layout"]["title"]["text"] for name in ("validation", "ablation")]
 
     assert titles() == ["Validation", "Ablation"]
-    assert "In the validation on 5 instances" in optuna_dashboard.get_note(study)
+    assert "In the validation on 5 held-out instances" in optuna_dashboard.get_note(study)
     optuna_dashboard.save_note(study, optuna_dashboard.get_note(study) + "and more.")
     optuna_race.optimize(study, objective, n_races=2)
     assert titles() == ["Validation (stale)", "Ablation (stale)"]
