@@ -87,14 +87,16 @@ def draw_ablation(view: View, most: int = 40) -> Sheet:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
     steps = found.steps[: most + 1]
     note = f"{found.heading} A whisker is the {found.level} of that one change. {found.caution}"
-    names = [label(steps[0].label, 30), *(_change(*pair) for pair in pairwise(steps))]
+    names = [label(steps[0].label, 22), *(_change(*pair) for pair in pairwise(steps))]
     if n_more := len(found.steps) - len(steps):
         steps, names = [*steps, found.steps[-1]], [*names, f"{n_more} more"]
-    sheet = _sheet("Ablation", note.strip(), view, found, len(steps))
+    sheet = _sheet("Ablation", note.strip(), view, found, 1.3 * len(steps))
     for index, objective in enumerate(view.objectives):
         axis = titled(f"{label(view.measure(objective))} ({view.better(objective)})")
         panel = sheet.panel(index, axis, named_ticks(names, downwards=True) | {"showgrid": False})
         values, low, high = (_column(steps, k, objective) for k in ("value", "own_low", "own_high"))
+        path = {"color": GREY, "width": 1, "shape": "vh"}
+        panel.line(x=numbers(values), y=list(range(len(steps))), line=path, hoverinfo="skip")
         moves = np.diff(values, prepend=values[0])
         # Older studies stored whether a change is clear, but not its interval.
         clear = np.where(np.isnan(low), [step.clear for step in steps], (low > 0) | (high < 0))
@@ -144,11 +146,12 @@ def _column(entries: Sequence[Entry], key: str, objective: int) -> Floats:
 
 
 def _change(before: Entry, after: Entry) -> str:
-    return label(changes(before, after)[0].replace(" -> ", " → "), 34)
+    name, _, change = changes(before, after)[0].rpartition(": ")
+    return f"{label(name, 22)}:<br>{label(change.replace(' -> ', ' → '), 22)}"
 
 
-def _sheet(title: str, note: str, view: View, found: Summary, n_rows: int) -> Sheet:
+def _sheet(title: str, note: str, view: View, found: Summary, n_rows: float) -> Sheet:
     if view.is_stale(found):
         title, note = f"{title} (stale)", f"{STALE} {note}"
-    height = max(100, 30 * n_rows)
+    height = max(100, int(30 * n_rows))
     return Sheet(title, label(note, 600), n_panels=len(view.objectives), panel_height=height)
