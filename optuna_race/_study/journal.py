@@ -23,7 +23,8 @@ from optuna.exceptions import DuplicatedStudyError, UpdateFinishedTrialError
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend
 
-_logger = optuna.logging.get_logger("optuna.race")
+from optuna_race._core.log import logger
+from optuna_race._workers.family import has_ended
 
 BLOCK_BYTES = 1 << 22
 # As long as Optuna allows: its writers keep the lock while they wait for the disk, or for NFS.
@@ -223,7 +224,7 @@ class JournalFile(LineJournal):
             if keep_record and _parse(tail):
                 file.write(b"\n")
             elif tail.strip():
-                _logger.warning(f"Dropped an unfinished record at the end of {self.path}.")
+                logger.warning(f"Dropped an unfinished record at the end of {self.path}.")
                 self._blank(size - len(tail), len(tail))
 
     def _found_debris(self, offset: int, length: int) -> None:
@@ -330,8 +331,6 @@ def _identity(lock: str) -> tuple[int, int]:
 
 def _owner_is_dead(lock: str) -> bool:
     """Known only for this module's locks, on the host that took them."""
-    from optuna_race._workers.worker import has_ended
-
     if os.path.islink(lock):
         return False
     try:

@@ -1,17 +1,13 @@
 """One driver for a study at a time, by a lock that the operating system frees on any death."""
 
 import contextlib
-import errno
 import hashlib
-import os
-import struct
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
+import filelock
 from optuna import Study
 
 from optuna_race._core.log import logger
@@ -20,17 +16,6 @@ from optuna_race._study.optuna_internals import Store
 # Keeps the threads of this process apart, also where there is no file to lock.
 _driven: set[tuple[object, str]] = set()
 _driven_lock = threading.Lock()
-_lock_files: set[IO[bytes]] = set()
-
-
-def _close_lock_files() -> None:
-    """A forked worker shares its parent's locks, and would keep them after the parent's death."""
-    while _lock_files:
-        _lock_files.pop().close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_lock_files)
 
 
 @contextlib.contextmanager
@@ -62,41 +47,13 @@ def sole_driver(study: Study) -> Iterator[None]:
 
 def _acquire(path: Path, stack: contextlib.ExitStack) -> bool:
     try:
-        file = stack.enter_context(path.open("ab", buffering=0))
-        _lock_files.add(file)
-        stack.callback(_lock_files.discard, file)
-        return _try_lock(file.fileno())
+        # A soft lock is a file's existence, which would outlast a kill.
+        stack.enter_context(filelock.FileLock(path, blocking=False, fallback_to_soft=False))
+    except filelock.Timeout:
+        return False
     except OSError as error:
         # Some cluster file systems are mounted without locks.
         logger.warning(f"Cannot lock {path}, so a second driver would go unnoticed: {error}")
-        return True
-
-
-def _try_lock(descriptor: int) -> bool:
-    """The lock belongs to the open file.
-
-    A plain POSIX lock belongs to the process, which loses it on closing any descriptor of the
-    file, as a callback that copies the folder does.
-    """
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        elif sys.platform == "linux":
-            import fcntl
-
-            # Unlike `flock`, this also keeps out POSIX locks, which release 0.1 takes.
-            whole_file = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EAGAIN):
-            raise
-        return False
     return True
 
 

@@ -4,6 +4,8 @@ An executor cannot be told which worker to use. So a task names what it needs, a
 lacks something says so and is sent the task again with it.
 """
 
+import functools
+import io
 import pickle
 import threading
 import uuid
@@ -20,6 +22,23 @@ _MAX_SESSIONS = 4
 
 _caches: dict[str, dict[str, Any]] = {}
 _caches_lock = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A script's cached functions would go by name, and a worker does not load the script."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, functools.cached_property):
+            return type(obj), (obj.func,), {"attrname": obj.attrname}
+        is_cached = isinstance(obj, functools._lru_cache_wrapper)
+        name = f"{obj.__module__}.{getattr(obj, '__qualname__', '<')}" if is_cached else ""
+        if name.startswith("__main__.") or "<" in name:
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        return super().reducer_override(obj)
+
+
+def _cached(function: Any, options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
 
 
 class Payload:
@@ -45,7 +64,8 @@ class Payload:
 
     def _dumps(self) -> bytes:
         try:
-            return bytes(cloudpickle.dumps(self.content))
+            _Pickler(file := io.BytesIO()).dump(self.content)
+            return file.getvalue()
         except Exception as error:
             raise pickle.PicklingError(
                 f"Cannot send {self._what} to a worker: {error}. Create such things inside `run`, "

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 import loky
 import psutil
 
+from optuna_race._workers import family
+from optuna_race._workers.family import has_ended
 from optuna_race._workers.task import Task, perform
 from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
 
@@ -48,9 +50,9 @@ class LocalWorker:
             with contextlib.suppress(BrokenExecutor):
                 return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
             self.close(kill=True)
-        self._executor = loky.ProcessPoolExecutor(
-            1, initializer=_start_worker, initargs=(os.getpid(),), env=self._env
-        )
+        # A driver that gets SIGKILL cannot end its workers, so its guard does.
+        env = self._env | family.guard().mark
+        self._executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, env=env)
         return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
 
     def has_died(self) -> bool:
@@ -66,35 +68,32 @@ class LocalWorker:
         """Killing takes the worker's own children too."""
         executor, self._executor = self._executor, None
         if executor is not None:
+            if not kill:
+                with contextlib.suppress(BrokenExecutor):
+                    executor.submit(_leave)
             executor.shutdown(wait=kill, kill_workers=kill)
 
 
-def _start_worker(driver: int) -> None:
+def _start_worker() -> None:
     # Ctrl-C reaches the whole process group, and is the driver's to answer. Unlike SIG_IGN, a
     # handler is not passed on to the programs that `run` starts.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     # loky would take a cache of large instances for a leak, and restart the worker.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
-    threading.Thread(target=_end_with, args=(driver,), daemon=True).start()
 
 
-def _end_with(driver: int) -> None:
-    """A driver that gets SIGKILL cannot end its workers, so they watch it."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(driver)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+def _leave() -> None:
+    """Python's exit would wait for the threads and the pools that `run` has left, as joblib's."""
+
+    def insist() -> None:
+        time.sleep(family.GRACE_SECONDS)
+        os._exit(0)
+
+    # Only SIGTERM, which a pool's resource tracker ignores until it has cleaned up.
     for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            child.kill()
-    os._exit(1)
-
-
-def has_ended(pid: int) -> bool:
-    try:
-        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return True
+        with contextlib.suppress(psutil.Error):
+            child.terminate()
+    threading.Thread(target=insist, daemon=True).start()
 
 
 class _PoolProcesses:

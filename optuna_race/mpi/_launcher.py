@@ -19,7 +19,16 @@ _SIZE_VARIABLES = (
 # PMIx, Cray PALS and Hydra's -pmi-port give a rank and no size.
 _BARE_RANK_VARIABLES = ("PMIX_RANK", "PALS_RANKID", "PMI_ID")
 # These alone lead no MPI library to the job, and programs pick a GPU or a scratch folder by them.
-_HARMLESS_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+_HARMLESS_VARIABLES = (
+    "PMI_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_STEP_GPUS",
+)
+# Finding srun's step and no server behind it, an MPI library aborts.
+_STEP_PREFIXES = ("SLURM_STEP", "SLURM_SRUN_", "SLURM_PMI", "I_MPI_PMI")
+_JOB_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "PALS_", "MV2_COMM_WORLD_SIZE")
 _RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", *_BARE_RANK_VARIABLES)
 
 
@@ -51,14 +60,9 @@ def launched() -> bool:
 
 def environment_outside_job() -> dict[str, str]:
     """For a program that a rank starts, whose ``MPI_Init`` would else try to join as that rank."""
-    if _first_number(_RANK_VARIABLES) is None:
-        return dict(os.environ)
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("PMI_", "PMIX_", "OMPI_"))
-        or name.startswith((*_HARMLESS_VARIABLES, "OMPI_ALLOW_RUN_AS_ROOT"))
-    }
+    dropped = _STEP_PREFIXES + _JOB_PREFIXES * (_first_number(_RANK_VARIABLES) is not None)
+    kept = (*_HARMLESS_VARIABLES, "OMPI_ALLOW_RUN_AS_ROOT")
+    return {n: x for n, x in os.environ.items() if n.startswith(kept) or not n.startswith(dropped)}
 
 
 def _first_number(names: tuple[str, ...]) -> int | None:

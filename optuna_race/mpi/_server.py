@@ -29,7 +29,7 @@ _BATCH_SECONDS = 0.002
 _UNNAMED_STUDY = b'"study_name":"no-name-'
 
 
-class Request(NamedTuple):
+class Message(NamedTuple):
     rank: int
     lines: bytes = b""
     # If set, the reply is (serial, the journal from this offset on), after `lines` are written.
@@ -62,19 +62,19 @@ class Server:
         self._replies = [reply for reply in self._replies if not reply.Test()]
         return self._comm.iprobe()
 
-    def _receive(self) -> list[Request]:
-        batch: list[Request] = []
+    def _receive(self) -> list[Message]:
+        batch: list[Message] = []
         deadline = time.monotonic() + _BATCH_SECONDS
         awaited = False
         while (left := deadline - time.monotonic()) > 0:
             message = self._comm.improbe() if awaited else _job.wait_for(self._comm.improbe, left)
             if message is None:
                 break
-            batch.append(Request(*message.recv()))
+            batch.append(Message(*message.recv()))
             awaited = awaited or batch[-1].offset is not None
         return batch
 
-    def _answer(self, batch: list[Request]) -> None:
+    def _answer(self, batch: list[Message]) -> None:
         # One lock and one write for all: the busier rank 0 is, the less a record costs.
         if lines := b"".join([request.lines for request in batch]):
             self._journal.append_lines(lines)

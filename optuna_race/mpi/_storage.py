@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_race._study.journal import JournalFile, LineJournal, Record
 from optuna_race.mpi._job import wait_for
 from optuna_race.mpi._replay import POSTED, QuickReplayStorage, detached
-from optuna_race.mpi._server import Request
+from optuna_race.mpi._server import Message
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -32,7 +32,7 @@ _posting = ContextVar("posting", default=False)
 
 
 class Connection:
-    """This rank's line to rank 0. Requests arrive in the order they were sent."""
+    """This rank's line to rank 0. Messages arrive in the order they were sent."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.key = uuid.uuid4().hex
@@ -46,13 +46,13 @@ class Connection:
 
     def post(self, lines: bytes) -> None:
         with self._lock:
-            self._send(Request(self._rank, lines))
+            self._send(Message(self._rank, lines))
 
     def exchange(self, lines: bytes, offset: int) -> bytes:
         """Append ``lines``, then read the journal from ``offset``."""
         with self._lock:
             self._serial += 1
-            self._send(Request(self._rank, lines, offset, self._serial))
+            self._send(Message(self._rank, lines, offset, self._serial))
             while True:
                 message = wait_for(self._comm.improbe)
                 assert message is not None
@@ -63,9 +63,9 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             del _open_connections[self.key]
-            self._send(Request(self._rank, goodbye=True))
+            self._send(Message(self._rank, goodbye=True))
 
-    def _send(self, request: Request) -> None:
+    def _send(self, request: Message) -> None:
         self._sending.append(self._comm.isend(tuple(request), 0))
         while self._sending:
             wait_for(self._sending[-1].Test)

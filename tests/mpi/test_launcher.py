@@ -1,6 +1,7 @@
 import pytest
 
 from optuna_race import mpi
+from optuna_race.mpi._launcher import environment_outside_job
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,17 @@ def test_launchers_are_recognised_by_their_variables(variables, expected, monkey
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert mpi.launched() is expected
+
+
+@pytest.mark.parametrize("rank", [{}, {"PMIX_RANK": "1"}, {"PMI_RANK": "1", "PMI_FD": "5"}])
+def test_a_solver_is_not_told_that_srun_launched_it(rank, monkeypatch):
+    step = ["SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_NUM_TASKS", "SLURM_SRUN_COMM_PORT"]
+    kept = {"SLURM_JOB_ID": "7", "SLURM_LOCALID": "1", "SLURM_STEP_GPUS": "0"}
+    for name, value in (dict.fromkeys(step, "2") | kept | rank).items():
+        monkeypatch.setenv(name, value)
+    found = environment_outside_job()
+    assert kept.items() <= found.items()
+    assert not found.keys() & {*step, "PMIX_RANK", "PMI_FD"}
 
 
 def test_one_rank_runs_on_the_file_and_starts_no_mpi(job):

@@ -1,10 +1,10 @@
+import errno
 import multiprocessing
 import os
 import shutil
 import signal
 import time
 
-import fasteners
 import optuna
 import pytest
 from optuna.storages import JournalStorage
@@ -53,11 +53,13 @@ def test_the_lock_outlasts_a_copy_of_its_folder(study, driver, tmp_path):
         pass
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="holds on Linux")
-def test_the_lock_keeps_out_the_first_release(driver, tmp_path):
-    driver(lambda: None)
-    (file,) = (tmp_path / "work").glob("*.driver")
-    assert not fasteners.InterProcessLock(file).acquire(blocking=False)
+def test_a_file_system_without_locks_gets_a_warning(study, log, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with sole_driver(study):
+        assert "Cannot lock" in log.text
 
 
 def test_a_forked_child_does_not_keep_a_dead_drivers_lock(study, driver):

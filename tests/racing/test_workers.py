@@ -11,7 +11,6 @@ from collections import Counter
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 import threadpoolctl
 from optuna.trial import TrialState
@@ -19,6 +18,8 @@ from optuna.trial import TrialState
 from optuna_race import RaceObjective, Result, elites, optimize, runs
 from optuna_race._workers.threads import THREAD_VARIABLES
 from tests.racing.targets import bowl, bowl_run, content, every_variant, mixed, new_study, run_mixed
+from tests.scenario.folders import has_ended as ended
+from tests.scenario.folders import wait_until
 
 
 def raced(objective, variant="gaussian", max_runs=120, **options):
@@ -35,20 +36,6 @@ def light(run, instances=range(4)):
 def jittered(config, instance, seed):
     time.sleep(random.random() / 1000)
     return run_mixed(config, instance, seed)
-
-
-def ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @every_variant
@@ -236,14 +223,60 @@ def test_only_running_ahead_starts_later_slots_during_a_slow_run(run_ahead):
     assert overlapped == [run_ahead]
 
 
+HELPERS = """
+import functools, os, subprocess, threading, time
+import joblib, optuna, optuna_race, psutil
+
+@functools.cache
+def factorial(n):
+    return n * factorial(n - 1) if n else 1
+
+class Data:
+    @functools.cached_property
+    def size(self):
+        return self.load()
+
+    @functools.lru_cache(maxsize=2)
+    def load(self):
+        return factorial(3)
+
+def run(config, instance, seed):
+    threading.Thread(target=time.sleep, args=[600]).start()
+    subprocess.Popen(["sleep", "600"])
+    cost = sum(joblib.Parallel(n_jobs=2)(joblib.delayed(abs)(x) for x in (1, instance.size)))
+    for process in (psutil.Process(), *psutil.Process().children()):
+        open(f"{process.pid}.pid", "w").close()
+    return cost
+
+study = optuna.create_study(sampler=optuna_race.RaceSampler(), pruner=optuna_race.FriedmanPruner())
+objective = optuna_race.RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, [Data()])
+optuna_race.optimize(study, objective, max_runs=2, run_timeout=100)
+print(study.best_value, flush=True)
+input()
+"""
+
+
+def test_a_scripts_cached_helpers_reach_a_worker_and_what_run_leaves_ends_with_the_call(tmp_path):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    driver = subprocess.Popen([sys.executable, "-c", HELPERS], cwd=tmp_path, text=True, **pipes)
+    try:
+        assert driver.stdout.readline() == "7.0\n"
+        wait_until(lambda: all(ended(int(path.stem)) for path in tmp_path.glob("*.pid")))
+    finally:
+        errors = driver.communicate("\n", timeout=60)[1]
+    assert "Traceback" not in errors
+
+
 SCRIPT = """
-import os, pathlib, sys, time
+import os, pathlib, subprocess, sys, time
 import optuna, optuna_race
 
 folder = pathlib.Path(sys.argv[1])
 
 def run(config, instance, seed):
-    (folder / f"{os.getpid()}.pid").touch()
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    for pid in (os.getpid(), child.pid):
+        (folder / f"{pid}.pid").touch()
     time.sleep(600)
 
 study = optuna.create_study(sampler=optuna_race.RaceSampler(), pruner=optuna_race.FriedmanPruner())
@@ -261,7 +294,7 @@ def test_workers_end_with_a_script_that_has_no_main_guard(number, tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     try:
-        wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+        wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 4)
         driver.send_signal(number)
         assert driver.wait(60) == -number
     finally:
