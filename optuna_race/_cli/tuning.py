@@ -102,6 +102,10 @@ class Subject(abc.ABC):
         """A trial's parameters as the program gets them."""
         return dict(params)
 
+    def reviewed(self, made: Sequence[Run], instances: Sequence[Any]) -> list[Run]:
+        """The runs, with those rejected whose answers other runs have since proved wrong."""
+        return list(made)
+
 
 def files_in(paths: Sequence[Path], arguments: argparse.Namespace) -> list[Path]:
     """A folder stands for its files. The journal, its locks and its report are no instances."""
@@ -184,7 +188,7 @@ class _Tuning:
             f"held out. A run may take {timing.limit:g} s."
         )
         self._search(timing)
-        made = runs(study)
+        made = subject.reviewed(runs(study), self._training)
         winner = _winner(study, made)
         baseline = None if subject.baseline is None else subject.as_run(subject.baseline)
         params = baseline if winner is None else subject.as_run(winner.params)
@@ -299,6 +303,13 @@ class _Tuning:
             **self._workers(timing.limit),
         )
         result = verdict.compared(found, is_time=problem_of(objective).cutoff is not None)
+        assert found.baseline is not None
+        self._subject.reviewed(found.baseline.runs, instances)
+        tested = self._subject.reviewed(found.entries[0].runs, instances)
+        trained = self._subject.reviewed(runs(self._study), self._training)
+        tested += [run for run in trained if run.candidate == stored.candidate_of(winner)]
+        if any(run.status == "rejected" for run in tested):
+            result["verdict"] = "gave a wrong answer"
         result |= {"trial": winner.number, "on": "held-out" if self._held_out else "training"}
         # Failures may be an outage's, so the same command tries again.
         if not result["n_failed"] and not result["n_baseline_failed"]:

@@ -31,7 +31,7 @@ def compared(found: Validation, is_time: bool) -> dict[str, Any]:
             verdict = "better" if low > 1 else "worse" if high < 1 else "no clear gain"
     numbers |= {"value": winner.value, "baseline_value": baseline.value}
     return {
-        "verdict": "gave a wrong answer" if "rejected" in own else verdict,
+        "verdict": verdict,
         **{name: x if math.isfinite(x) else None for name, x in numbers.items()},
         "n_instances": len(found.instance_names),
         "n_runs": len(own),

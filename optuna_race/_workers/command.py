@@ -27,7 +27,7 @@ SAT_STATUSES = (10, 20)
 _SHOWN_CHARACTERS = 2000
 
 _Excess = Literal["time", "output"]
-_ending = threading.Event()
+ending = threading.Event()
 
 
 class CommandFailed(RunFailed, RuntimeError):
@@ -135,7 +135,7 @@ class Command:
         timeout, cpu_limit = self.timeout or math.inf, self.cpu_limit or math.inf
         next_cpu_check = cpu_limit
         while not child.ended.is_set():
-            if _ending.is_set():
+            if ending.is_set():
                 raise CancelledError
             if streams.n_bytes > self.max_output:
                 return "output"
@@ -183,11 +183,11 @@ def waiting_threads(count: int) -> Iterator[Executor | None]:
     try:
         yield threads if count > 1 else None
     finally:
-        _ending.set()
+        ending.set()
         try:
             threads.shutdown(cancel_futures=True)
         finally:
-            _ending.clear()
+            ending.clear()
 
 
 def status_text(status: int) -> str:

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, Protocol
 
@@ -45,15 +46,17 @@ class LocalWorker:
         self._executor: Any = None
 
     def submit(self, task: Task) -> Future[Any]:
-        pickled = task.pickled()
+        return self.call(perform, task.pickled())
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         if self._executor is not None:
             with contextlib.suppress(BrokenExecutor):
-                return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
+                return self._executor.submit(function, *args)  # type: ignore[no-any-return]
             self.close(kill=True)
         # A driver that gets SIGKILL cannot end its workers, so its guard does.
         env = self._env | family.guard().mark
         self._executor = loky.ProcessPoolExecutor(1, initializer=_start_worker, env=env)
-        return self._executor.submit(perform, pickled)  # type: ignore[no-any-return]
+        return self._executor.submit(function, *args)  # type: ignore[no-any-return]
 
     def has_died(self) -> bool:
         # loky empties the list once it has seen the death, and then fails the run's future.
