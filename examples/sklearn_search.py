@@ -2,7 +2,7 @@
 
 from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
@@ -14,7 +14,10 @@ from optuna_race.sklearn import RaceSearchCV
 def main() -> None:
     pipeline = Pipeline([("scale", StandardScaler()), ("model", KNeighborsClassifier())])
     space = [
-        {"model": [LogisticRegression()], "model__C": FloatDistribution(1e-3, 10, log=True)},
+        {
+            "model": [LinearDiscriminantAnalysis("lsqr")],
+            "model__shrinkage": FloatDistribution(0, 1),
+        },
         {"model": [KNeighborsClassifier()], "model__n_neighbors": IntDistribution(1, 99, log=True)},
     ]
     cv = RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0)

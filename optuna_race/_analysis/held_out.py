@@ -106,13 +106,13 @@ class HeldOut:
 
     def called(self, params: Mapping[str, Any]) -> tuple[str, str]:
         """In a table and in a sentence, for the configuration that gains are over."""
-        if params == baseline_params(self.study, self.problem, None):
+        if params == (own := baseline_params(self.study, self.problem, None)):
             return "baseline", "the baseline"
         if name := self.name(params):
             return f"{name} (given baseline)", name
         values = [f"{name} = {shown(value)}" for name, value in params.items()]
         listed = ", ".join(values[:_MAX_NAMED] + ["..."] * (len(values) > _MAX_NAMED))
-        return "given baseline", f"the given baseline ({listed})"
+        return "given baseline" if own else "baseline", f"the given baseline ({listed})"
 
     def run(self, contenders: Mapping[int, tuple[str, Mapping[str, Any]]]) -> None:
         """By candidate, what an error would call it and its parameters."""
@@ -260,7 +260,7 @@ class HeldOut:
         name = names.pop() if len(names) == 1 else CUSTOM
         measure = _MEASURES.get(name, f"{name} cost")
         facts = {
-            "measure": measure if min(self.signs) > 0 else measure.replace("cost", "value"),
+            "measure": measure if min(self.signs) > 0 else measure.replace("cost", "score"),
             "n_instances": len(self.names),
             "n_slots": len(self._seeds),
             "n_trained": self._n_trained,

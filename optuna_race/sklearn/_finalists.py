@@ -1,38 +1,39 @@
 """The default variant, with a last race in which the finalists finish every split."""
 
 import dataclasses
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
+from optuna_race._core.lockstep.plan import RacePlan, Situation
+from optuna_race._core.runs.table import has_cost
 from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.variant import Guided
 
 
 class GuidedToTheEnd(Guided):
-    """For a deterministic objective and a budget of runs that lets two candidates finish."""
+    """For a deterministic objective and a budget of runs that lets two candidates finish.
 
-    def __init__(self, has_baseline: bool) -> None:
+    It decides only who finishes. If the budget covers all ``n_settings`` of a grid, everyone does.
+    """
+
+    def __init__(self, has_baseline: bool, n_settings: int) -> None:
         super().__init__()
-        self._has_baseline = has_baseline
+        self._has_baseline, self._n_settings = has_baseline, n_settings
 
     def plan(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
     ) -> RacePlan | None:
         begun = [race.plan for race in [*situation.races, *situation.open_races]]
-        if begun and _is_last(begun[-1]):
-            return None
+        if not begun and self._n_settings:
+            return _on_every_split(situation, n_new=self._n_settings)
         if not (begun and begun[-1].closing) and (plan := self._search(situation, evidence, rng)):
             return plan
-        return None if situation.open_races else _last_race(situation, evidence)
-
-    def elites(
-        self, evidence: Evidence, race: RaceRecord, survivors: list[int], last: bool
-    ) -> list[int]:
-        if _is_last(race.plan):
-            return _best(evidence, survivors)
-        return super().elites(evidence, race, survivors, last)
+        if situation.open_races:
+            return None
+        # A last race may show that a finalist lacks a score. The others then meet without it.
+        last = _on_every_split(situation, carried=_finalists(situation, evidence))
+        return None if last in begun[-1:] else last
 
     def _search(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
@@ -57,42 +58,42 @@ class GuidedToTheEnd(Guided):
         return dataclasses.replace(plan, budget=spare, first_test=first_test, min_slots=0, n_seen=0)
 
 
-def _is_last(plan: RacePlan) -> bool:
-    return plan.kind == "final" and plan.first_test is None
-
-
-def _last_race(situation: Situation, evidence: Evidence) -> RacePlan:
-    finished = [c for c in evidence.runs if not _missing(situation, evidence, c)]
-    baseline = [] if evidence.baseline is None else [evidence.baseline]
-    wanted = [*situation.elites[:1], *baseline, *situation.elites[1:], *_best(evidence, finished)]
-    finalists, left = [], situation.remaining or 0
-    for candidate in dict.fromkeys(wanted):
-        if (price := _missing(situation, evidence, candidate)) <= left:
-            finalists.append(candidate)
-            left -= price
+def _on_every_split(situation: Situation, n_new: int = 0, carried: Sequence[int] = ()) -> RacePlan:
     n_splits = situation.supply.n_instances
     return RacePlan(
-        n_new=0,
+        n_new=n_new,
         slots=list(range(n_splits)),
         max_slots=n_splits,
         n_seen=n_splits,
         first_test=None,
-        carried=finalists,
-        kind="final",
+        carried=list(carried),
+        max_elites=1,
+        kind="race" if n_new else "final",
         closing=True,
     )
 
 
+def _finalists(situation: Situation, evidence: Evidence) -> list[int]:
+    """The leader, the baseline, the other elites, and then all that the fits left can finish."""
+    baseline = [] if evidence.baseline is None else [evidence.baseline]
+    others = sorted(evidence.runs, key=lambda c: (_missing(situation, evidence, c), c))
+    wanted = list(dict.fromkeys([*situation.elites[:1], *baseline, *situation.elites, *others]))
+    # As in a grid, a setting that lacks a score which another has is out, unless all are.
+    for entrants in [c for c in wanted if not _lacks_a_score(evidence, c)], wanted:
+        finalists, left = [], situation.remaining or 0
+        for candidate in entrants:
+            if (price := _missing(situation, evidence, candidate)) <= left:
+                finalists.append(candidate)
+                left -= price
+        if finalists:
+            break
+    return sorted(finalists)
+
+
+def _lacks_a_score(evidence: Evidence, candidate: int) -> bool:
+    runs = evidence.runs[candidate].values()
+    return any(not has_cost(run) and run.instance in evidence.solved for run in runs)
+
+
 def _missing(situation: Situation, evidence: Evidence, candidate: int) -> int:
     return situation.supply.n_instances - len(evidence.runs[candidate])
-
-
-def _best(evidence: Evidence, finished: list[int]) -> list[int]:
-    """At most one, chosen as ``best_index_`` is: by the mean, and then the first."""
-
-    def cost(candidate: int) -> float:
-        own = evidence.costs[candidate]
-        by_split = [own[slot][0] for slot in sorted(own, key=evidence.instance_of.__getitem__)]
-        return float(np.mean(by_split)) if by_split else math.inf
-
-    return sorted(sorted(finished), key=cost)[:1]

@@ -19,6 +19,10 @@ class Candidate(NamedTuple):
     params: dict[str, Any]
     fits: dict[int, Fit]
     """By split."""
+    place: int | None = None
+    """In the order of the search; ``None`` for a baseline that lies outside it."""
+    wins: bool = False
+    """The study's winner."""
 
 
 def checked_numbers(candidates: Sequence[Candidate], error_score: Any) -> dict[str, float]:
@@ -32,6 +36,13 @@ def checked_numbers(candidates: Sequence[Candidate], error_score: Any) -> dict[s
     if errors:
         message = f"{errors.total()} fits failed out of {len(fits)}, and score {error_score}."
         warnings.warn(f"{message} {advice}", FitFailedWarning, stacklevel=2)
+    for part in ("test", "train"):
+        scores = (
+            x for fit in fits for name, x in fit.numbers.items() if name.startswith(f"{part}_")
+        )
+        if n_odd := sum(not math.isfinite(score) for score in scores):
+            message = f"{n_odd} of the {part} scores are non-finite. Check `scoring` and `cv`."
+            warnings.warn(message, stacklevel=2)
     return next(fit.numbers for fit in fits if fit.error is None)
 
 

@@ -5,7 +5,6 @@ import copy
 import logging
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -21,17 +20,18 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params
 
-from optuna_race._analysis.results import runs
+from optuna_race._analysis.results import elites, runs
 from optuna_race._core.log import logger
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race._frontends.optimize import optimize
 from optuna_race._frontends.pruners import TTestPruner
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._study.problem import problem_of
+from optuna_race._study.stored import candidate_of
 from optuna_race.sklearn._finalists import GuidedToTheEnd
 from optuna_race.sklearn._fits import Fit, Fitter, metrics_of, raced_metric
 from optuna_race.sklearn._results import Candidate, checked_numbers, results_of
-from optuna_race.sklearn._settings import Settings
+from optuna_race.sklearn._space import EstimatorSpace
 
 _USUAL_FITS_PER_SPLIT = 30
 
@@ -39,10 +39,11 @@ _USUAL_FITS_PER_SPLIT = 30
 class RaceSearchCV(BaseSearchCV):  # type: ignore[misc]
     """Race an estimator's settings over cross-validation splits: poor ones see only a few.
 
-    Use it like ``GridSearchCV``, whose other arguments, attributes and methods it shares. The
-    finalists finish every split, so ``best_score_`` is a whole cross-validation score. In
-    ``cv_results_`` the others have no mean and rank below them; ``n_fits`` counts their splits.
-    ``study_`` is the race, for :func:`optuna_race.runs` and the figures.
+    Use it like ``GridSearchCV``, whose other arguments, attributes and methods it shares. A grid
+    that ``max_fits`` covers is searched in full. Otherwise the finalists finish every split, so
+    ``best_score_`` is a whole cross-validation score. In ``cv_results_`` the others have no mean
+    and rank below them; ``n_fits`` counts their splits. ``study_`` is the race,
+    for :func:`optuna_race.runs` and the figures.
 
     Example:
         >>> from optuna.distributions import IntDistribution
@@ -122,7 +123,7 @@ class RaceSearchCV(BaseSearchCV):  # type: ignore[misc]
         if y is None and get_tags(self).target_tags.required:
             name = type(self.estimator).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        settings, (scorers, _) = Settings(self.param_distributions), self._get_scorers()
+        settings, (scorers, _) = EstimatorSpace(self.param_distributions), self._get_scorers()
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
@@ -145,7 +146,7 @@ class RaceSearchCV(BaseSearchCV):  # type: ignore[misc]
         return self
 
     def _race(
-        self, settings: Settings, fitter: Fitter, splits: list[Any]
+        self, settings: EstimatorSpace, fitter: Fitter, splits: list[Any]
     ) -> tuple[optuna.Study, list[Candidate]]:
         budget, candidates = self._budget(len(splits)), []
         own = settings.own(fitter.estimator)
@@ -158,20 +159,33 @@ class RaceSearchCV(BaseSearchCV):  # type: ignore[misc]
         names = [f"split {index}" for index in range(len(splits))]
         objective = RaceObjective(settings, fitter, splits, deterministic=True, names=names)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        variant = GuidedToTheEnd(has_baseline=baseline is not None)
+        grid = settings.grid(most=budget // len(splits))
+        variant = GuidedToTheEnd(has_baseline=baseline is not None, n_settings=len(grid))
         study = optuna.create_study(
             direction="maximize", sampler=RaceSampler(variant, seed=seed), pruner=TTestPruner()
         )
-        n_jobs = joblib.effective_n_jobs(self.n_jobs)
-        optimize(study, objective, max_runs=budget, n_jobs=n_jobs, baseline=baseline)
+        for params in grid:
+            if params != baseline:
+                study.enqueue_trial(params)
+        optimize(study, objective, max_runs=budget, n_jobs=self._n_workers(), baseline=baseline)
         raced: dict[int, dict[int, Fit]] = {}
         for run in runs(study):
             raced.setdefault(run.candidate, {})[run.instance] = Fit.of(run)
         trials, space = study.get_trials(deepcopy=False), problem_of(objective).space
-        for number in sorted(raced):
-            params = space.config(trials[number].params, f"trial {number}")
-            candidates.append(Candidate(params, raced[number]))
+        places = {frozenset(params.items()): place for place, params in enumerate(grid)}
+        winner = candidate_of(elites(study)[0])
+        for number in sorted(raced, key=lambda n: (trials[n].params != baseline, n)):
+            given = trials[number].params
+            params, place = space.config(given, f"trial {number}"), frozenset(given.items())
+            candidates.append(
+                Candidate(params, raced[number], places.get(place, number), number == winner)
+            )
         return study, candidates
+
+    def _n_workers(self) -> int:
+        """A cluster's backend reports the cores of other machines, and our workers are local."""
+        most = self.n_jobs if self.n_jobs and self.n_jobs > 0 else joblib.cpu_count()
+        return int(min(joblib.effective_n_jobs(self.n_jobs), most))
 
     def _budget(self, n_splits: int) -> int:
         if n_splits == 0:
@@ -191,22 +205,26 @@ class RaceSearchCV(BaseSearchCV):  # type: ignore[misc]
             self._check_refit_for_multimetric(metrics_of(numbers))
         metric = raced_metric(numbers, self.refit)
         names = [name for name in numbers if name.startswith(("test_", "train_"))]
-        # The finalists come first, so that their rows alone have the same indices.
-        finalists = [c for c in candidates if len(c.fits) == n_splits]
-        rows = finalists + [c for c in candidates if len(c.fits) < n_splits]
-        self.cv_results_ = results_of(rows, names, n_splits, self.error_score)
-        finals = {key: column[: len(finalists)] for key, column in self.cv_results_.items()}
-        if not np.isfinite(finals[f"mean_test_{metric}"]).any():
-            warnings.warn(
-                "The finalists' test scores are non-finite, so the best setting is chosen on the "
-                "splits that have a score. Check `scoring` and `cv`.",
-                stacklevel=3,
-            )
-        if self.refit or not self.multimetric_:
-            self.best_index_ = self._select_best_index(self.refit, metric, finals)
-            self.best_params_ = finals["params"][self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = finals[f"mean_test_{metric}"][self.best_index_]
+        rows = sorted(candidates, key=lambda candidate: len(candidate.fits) < n_splits)
+        self.cv_results_ = results = results_of(rows, names, n_splits, self.error_score)
+        if self.multimetric_ and not self.refit:
+            return
+        if callable(self.refit):
+            # It gets what a grid search over the finalists would give it.
+            whole = [
+                i for i, c in enumerate(rows) if len(c.fits) == n_splits and c.place is not None
+            ]
+            whole.sort(key=lambda index: rows[index].place or 0)
+            finals = results_of([rows[i] for i in whole], names, n_splits, self.error_score)
+            self.best_index_ = whole[self._select_best_index(self.refit, metric, finals)]
+        else:
+            self.best_index_ = next(index for index, row in enumerate(rows) if row.wins)
+            ranks = results[f"rank_test_{metric}"]
+            # A baseline outside the search is unknown to the study, and stays unless it is beaten.
+            if rows[0].place is None and ranks[0] <= ranks[self.best_index_]:
+                self.best_index_ = 0
+            self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+        self.best_params_ = results["params"][self.best_index_]
 
     def _refit(self, X: Any, y: Any, params: dict[str, Any]) -> None:
         best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))

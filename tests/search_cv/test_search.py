@@ -2,6 +2,7 @@ import logging
 import pickle
 import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,6 +169,58 @@ def test_choices_that_python_calls_equal_stay_apart():
     assert [repr(params["max_features"]) for params in results["params"]] == ["1", "1.0"]
     results = search(tree, {"max_features": FloatDistribution(0.5, 1)}).fit(*IRIS).cv_results_
     assert repr(results["params"][0]["max_features"]) == "1"
+
+
+GRIDS = [
+    {"n_neighbors": [25, 1, 3, 5, 9, 15], "weights": ["uniform", "distance"]},
+    [{"n_neighbors": [30, 11], "p": [1, 2]}, {"n_neighbors": [4, 12, 13], "p": [3]}],
+]
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize(
+    "refit",
+    [True, lambda results: 2, lambda results: results["rank_test_score"].argsort(kind="stable")[3]],
+    ids=["best", "by place", "by rank"],
+)
+def test_with_fits_to_spare_it_chooses_as_a_grid_search_does(grid, refit):
+    theirs = GridSearchCV(KNeighborsClassifier(25), grid, refit=refit, cv=3).fit(*IRIS)
+    ours = search(KNeighborsClassifier(25), grid, refit=refit, cv=3, max_fits=36).fit(*IRIS)
+    assert ours.best_params_ == theirs.best_params_
+    assert ours.cv_results_["params"][ours.best_index_] == ours.best_params_
+
+
+def test_a_range_of_whole_numbers_that_the_fits_cover_is_a_grid():
+    found = search(KNeighborsClassifier(), {"n_neighbors": IntDistribution(1, 8)}).fit(*IRIS)
+    assert found.cv_results_["n_fits"].tolist() == [5] * 8
+
+
+@pytest.mark.parametrize("max_fits", [15, 14])
+def test_a_setting_with_one_nan_score_is_reported_and_loses(max_fits):
+    def scoring(model, X):
+        return np.nan if (model.x, X[0, 0]) == (0.9, 8) else 100 * model.x**4
+
+    with pytest.warns(UserWarning, match="1 of the test scores are non-finite"):
+        found = search(Hill(), {"x": [0.9, 0.3, 0.6]}, scoring=scoring, max_fits=max_fits).fit(ROWS)
+    assert found.best_params_ == found.study_.best_params == {"x": 0.6}
+
+
+@pytest.mark.parametrize(("n_jobs", "most"), [(None, 3), (-1, 3), (2, 2)])
+def test_a_clusters_cores_do_not_become_local_processes(monkeypatch, n_jobs, most):
+    class Cluster(joblib.parallel.ThreadingBackend):
+        default_n_jobs = -1
+
+        def effective_n_jobs(self, n_jobs):
+            return 4096
+
+    def optimize(*arguments, n_jobs, **options):
+        assert n_jobs == most
+        optuna_race.optimize(*arguments, **options)
+
+    monkeypatch.setattr("optuna_race.sklearn._search.optimize", optimize)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 3)
+    with joblib.parallel_config(backend=Cluster()):
+        search(Hill(), X_RANGE, n_jobs=n_jobs).fit(ROWS)
 
 
 def test_a_callable_refit_sees_only_whole_scores():

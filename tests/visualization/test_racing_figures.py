@@ -218,8 +218,11 @@ def test_ablation_shows_the_path_that_ablation_found(judged):
     study, _, ablation, _ = judged
     figure = viz.plot_ablation(study)
     assert figure.data[0].x == pytest.approx([step.value for step in ablation.steps], rel=1e-5)
-    margins = [step.high - step.gain for step in ablation.steps[1:]]
-    assert figure.data[0].error_x.array[1:] == pytest.approx(margins, rel=1e-5)
+    marks = (trace for trace in figure.data if trace.mode == "markers")
+    whiskers = {row: w for t in marks for row, w in zip(t.y, t.error_x.array, strict=True)}
+    margins = {row: s.own_high - s.own_gain for row, s in enumerate(ablation.steps) if row}
+    assert whiskers.pop(0) is None
+    assert whiskers == pytest.approx(margins, rel=1e-5)
     rows = [row.split(":")[0] for row in figure.layout.yaxis.ticktext]
     assert rows == ["baseline", *ablation.parameters]
 

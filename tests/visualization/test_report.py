@@ -47,7 +47,7 @@ def test_the_commands_report_answers_at_both_widths_and_keeps_text_as_text(judge
         assert len(areas) >= 11
         assert min(areas) > 140
     better, improving, matters, good = page.locator("dd").all_inner_texts()
-    assert better.startswith("Yes. In the validation on 10 instances")
+    assert better.startswith("Yes. In the validation on 10 held-out instances")
     assert "last third of the runs" in improving
     assert matters.startswith("Most of the variation comes from rate (")
     low, high = map(float, re.search(r"rate from ([\d.e-]+) to ([\d.e-]*\d)", good).groups())
@@ -56,7 +56,7 @@ def test_the_commands_report_answers_at_both_widths_and_keeps_text_as_text(judge
     assert page.title() == page.locator("h1").inner_text() == "<i>tuning</i>"
     assert f"Trial {study.best_trial.number} wins" in text
     assert all(str(trial.params["rate"]) in text for trial in optuna_race.elites(study))
-    assert f"{validation.entries[0].low:.4g} to {validation.entries[0].high:.4g}" in text
+    assert "".join(validation.table()[2]) in text
     assert f"{sum(run.status != 'ok' for run in runs)} of the {len(runs)} runs did not" in text
     for fact in (
         "lost the test in race 1",

@@ -1,5 +1,7 @@
 """`param_distributions` as a study's search space, and a trial's parameters as an estimator's."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from optuna.distributions import (
 from optuna.trial import BaseTrial
 from sklearn.base import clone
 
+from optuna_race._study.coordinates import n_levels, value_at_level
 from optuna_race._study.optuna_internals import contains
 
 _WHICH = "param_distributions"
@@ -48,7 +51,7 @@ class _Parameter(NamedTuple):
         return [value] if like and contains(self.distribution, value) else []
 
 
-class Settings:
+class EstimatorSpace:
     """The ``suggest`` of a search. Each dict of a list is an alternative to the others."""
 
     def __init__(self, param_distributions: Any) -> None:
@@ -71,6 +74,21 @@ class Settings:
         count = len(self._alternatives)
         index = trial.suggest_categorical(_WHICH, range(count)) if count > 1 else 0
         return {p.name: p.suggest(trial) for p in self._alternatives[index]}
+
+    def grid(self, most: int) -> list[dict[str, Any]]:
+        """Every trial's parameters in the order of `ParameterGrid`; none if they are too many."""
+        sizes = [math.prod(n_levels(p.distribution) for p in each) for each in self._alternatives]
+        if not all(sizes) or sum(sizes) > most:
+            return []
+        found = []
+        for index, parameters in enumerate(self._alternatives):
+            levels = {_WHICH: [index]} if len(sizes) > 1 else {}
+            for _, name, known, _ in sorted(parameters, key=lambda p: p.name):
+                levels[name] = [value_at_level(known, i) for i in range(n_levels(known))]
+            found += [
+                dict(zip(levels, x, strict=True)) for x in itertools.product(*levels.values())
+            ]
+        return found
 
     def own(self, estimator: Any) -> dict[str, Any]:
         """The estimator's present values of the parameters that are searched."""
