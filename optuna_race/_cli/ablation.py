@@ -11,8 +11,8 @@ from optuna_race._cli import setting_up
 from optuna_race._cli.log import logging_for
 from optuna_race._core.log import logger
 from optuna_race._frontends.dashboard import show_results
-from optuna_race.scenario._results import Json, finite
-from optuna_race.scenario._testing import held_out_on
+from optuna_race.scenario._study.results import Json, finite
+from optuna_race.scenario._study.testing import held_out_on
 
 _NUMBERS = ("value", "gain", "low", "high", "own_gain", "own_low", "own_high")
 

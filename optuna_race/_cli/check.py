@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 import logging
 import shlex
-from pathlib import Path
 
 from optuna_race._cli.log import verbosity
 from optuna_race._cli.printing import number, table
-from optuna_race._cli.setting_up import journal_of, scenario_of
+from optuna_race._cli.setting_up import scenario_of
 from optuna_race._workers.target import Result
-from optuna_race.scenario._dry_run import DryRun, dry_run
 from optuna_race.scenario._scenario import Scenario
-from optuna_race.scenario._search import Search, search_for
 from optuna_race.scenario._space import ParameterSpace, value_text
+from optuna_race.scenario._study.dry_run import DryRun, dry_run
+from optuna_race.scenario._study.search import SearchSetup, search_for
 
 
 def check(arguments: argparse.Namespace) -> None:
@@ -23,7 +22,7 @@ def check(arguments: argparse.Namespace) -> None:
     print(_space(scenario.parameters), end="\n\n", flush=True)
     with verbosity(logging.WARNING):
         start = dry_run(scenario, search)
-    print(_plan(scenario, search, start, journal_of(scenario, arguments)), end="\n\n")
+    print(_plan(scenario, search, start), end="\n\n")
 
     runner, (config, instance, seed, context) = scenario.runner, start.first_run
     print(f"Trying: {shlex.join(runner.command(config, instance, seed, context))}", flush=True)
@@ -51,7 +50,7 @@ def _space(parameters: ParameterSpace) -> str:
     return "\n".join(parts)
 
 
-def _plan(scenario: Scenario, search: Search, start: DryRun, journal: Path | None) -> str:
+def _plan(scenario: Scenario, search: SearchSetup, start: DryRun) -> str:
     settings, budget, race = scenario.settings, search.budget, start.first_race
     baseline = scenario.baseline
     limits = {"max_runs": "runs", "max_target_time": "of reported time", "n_races": "races"}
@@ -74,7 +73,7 @@ def _plan(scenario: Scenario, search: Search, start: DryRun, journal: Path | Non
         ["bound", bound if settings["boundMax"] else "none"],
         ["runs at once", str(max(1, settings["parallel"]))],
         ["folder", str(scenario.runner.folder)],
-        ["journal", str(journal or "none")],
+        ["journal", str(scenario.journal or "none")],
     ]
     return f"Plan\n{table(rows)}"
 

@@ -15,11 +15,11 @@ from optuna_race._analysis.summary import gain_cells
 from optuna_race._cli import markup, printing, setting_up
 from optuna_race._cli.log import logging_for
 from optuna_race._core.naming import configuration_id
-from optuna_race.scenario import _testing
 from optuna_race.scenario._files.configurations import configurations_text
 from optuna_race.scenario._files.options import OPTIONS
-from optuna_race.scenario._results import Json
 from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._study import testing
+from optuna_race.scenario._study.results import Json
 from optuna_race.scenario._text import ScenarioError
 
 _STDOUT = Path("-")
@@ -29,7 +29,7 @@ def export(arguments: argparse.Namespace) -> None:
     scenario = setting_up.scenario_of(arguments)
     with logging_for(scenario.settings):
         scenario, study, summary = setting_up.tuned(scenario, arguments)
-        summary["test"] = _testing.latest(scenario, study)
+        summary["test"] = testing.latest(scenario, study)
     flags = ("elites", "markdown", "latex", "csv")
     wanted = {flag: path for flag in flags if (path := getattr(arguments, flag))}
     _check_targets(wanted, scenario, Path(summary["journal"]))

@@ -15,7 +15,7 @@ import optuna
 
 from optuna_race._core.log import logger
 from optuna_race._workers.command import CommandFailed
-from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._files.options import ScenarioOptions
 
 _ALL_SHOWN = 10
 _SHORTEST_SILENCE_SECONDS = 600
@@ -61,7 +61,7 @@ class _Lines(logging.Filter):
         return True
 
 
-def logging_for(settings: Settings) -> contextlib.AbstractContextManager[None]:
+def logging_for(settings: ScenarioOptions) -> contextlib.AbstractContextManager[None]:
     return shown_log(settings["quiet"], settings["debugLevel"])
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from optuna_race._core.text import rounded, text_table
-from optuna_race.scenario._results import Json
 from optuna_race.scenario._space import value_text
+from optuna_race.scenario._study.results import Json
 
 _WIDEST_COLUMN = 40
 _MOST_LISTED_INSTANCES = 30

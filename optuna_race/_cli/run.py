@@ -13,16 +13,16 @@ import optuna
 from optuna_race._analysis.results import runs
 from optuna_race._cli import printing
 from optuna_race._cli.log import logging_for, resumable
-from optuna_race._cli.setting_up import journal_of, require_test_instances, scenario_of, workers
+from optuna_race._cli.setting_up import require_test_instances, scenario_of, workers
 from optuna_race._core.log import logger
 from optuna_race._frontends.optimize import optimize
-from optuna_race.scenario import _testing
 from optuna_race.scenario._files.configurations import read_configurations
-from optuna_race.scenario._identity import StudyDiffers
-from optuna_race.scenario._results import Json, store_command_lines, summary_of
 from optuna_race.scenario._scenario import Scenario
-from optuna_race.scenario._search import search_for
-from optuna_race.scenario._study import earlier_studies, open_study
+from optuna_race.scenario._study import testing
+from optuna_race.scenario._study.identity import StudyDiffers
+from optuna_race.scenario._study.opening import earlier_studies, open_study
+from optuna_race.scenario._study.results import Json, store_command_lines, summary_of
+from optuna_race.scenario._study.search import search_for
 from optuna_race.scenario._text import ScenarioError, warn
 
 
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
         if arguments.only_test is not None:
             printing.show({"test": _only_test(scenario, arguments.only_test, pool)}, arguments.json)
             return
-        journal = journal_of(scenario, arguments)
+        journal = scenario.journal
         try:
             study, scenario = _tune(scenario, arguments, journal, pool)
         except StudyDiffers as error:
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
         summary = summary_of(scenario, study, journal)
         store_command_lines(study, summary)
         try:
-            summary["test"] = _testing.after_tuning(scenario, study, pool)
+            summary["test"] = testing.after_tuning(scenario, study, pool)
         finally:
             # A test phase that breaks must not hide what the tuning found.
             printing.show(summary, arguments.json)
@@ -81,4 +81,4 @@ def _only_test(scenario: Scenario, path: Path, pool: Executor | None) -> Json:
     configs = read_configurations(path, scenario.parameters)
     if not configs:
         raise ScenarioError(f"{path} lists no configuration to test.")
-    return _testing.of_configurations(scenario, configs, pool)
+    return testing.of_configurations(scenario, configs, pool)

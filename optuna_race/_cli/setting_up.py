@@ -19,16 +19,16 @@ from optuna_race._core.naming import configuration_id
 from optuna_race._study.stored import candidate_of
 from optuna_race._workers.command import waiting_threads
 from optuna_race.scenario._files.configurations import read_configurations
-from optuna_race.scenario._files.options import OPTIONS, Settings
+from optuna_race.scenario._files.options import OPTIONS, ScenarioOptions
 from optuna_race.scenario._files.scenario import read_settings
-from optuna_race.scenario._identity import StudyDiffers
-from optuna_race.scenario._results import Json, store_command_lines, summary_of
 from optuna_race.scenario._scenario import Scenario, load, scenario_file
-from optuna_race.scenario._study import find_study
+from optuna_race.scenario._study.identity import StudyDiffers
+from optuna_race.scenario._study.opening import find_study
+from optuna_race.scenario._study.results import Json, store_command_lines, summary_of
 from optuna_race.scenario._text import ScenarioError, warn
 
 
-def settings_of(arguments: argparse.Namespace) -> Settings:
+def settings_of(arguments: argparse.Namespace) -> ScenarioOptions:
     if arguments.file and arguments.scenario:
         raise ScenarioError("name the scenario once, with or without --scenario.")
     named = arguments.file or arguments.scenario
@@ -37,7 +37,7 @@ def settings_of(arguments: argparse.Namespace) -> Settings:
     path = scenario_file(named) if named else Path("scenario.txt")
     given = {n: value for n in OPTIONS if (value := getattr(arguments, n, None)) is not None}
     # As with irace, flags alone can make a scenario.
-    settings = read_settings(path) if named or path.exists() or not given else Settings(path)
+    settings = read_settings(path) if named or path.exists() or not given else ScenarioOptions(path)
     if arguments.command in ("test", "ablation") and names_test_instances(arguments):
         settings.set("testInstances", None, "", Path.cwd())
         # Another folder means all of its files, not the scenario's list of other ones.
@@ -54,14 +54,10 @@ def names_test_instances(arguments: argparse.Namespace) -> bool:
 
 def scenario_of(arguments: argparse.Namespace, only_test: bool = False) -> Scenario:
     return dataclasses.replace(
-        load(settings_of(arguments), only_test=only_test),
+        load(settings_of(arguments), only_test=only_test, journal=arguments.journal),
         chosen_aggregate=arguments.aggregate,
         exclusive=not arguments.allow_overlap,
     )
-
-
-def journal_of(scenario: Scenario, arguments: argparse.Namespace) -> Path | None:
-    return Path(arguments.journal).absolute() if arguments.journal else scenario.journal
 
 
 def require_test_instances(scenario: Scenario) -> None:
@@ -72,7 +68,7 @@ def require_test_instances(scenario: Scenario) -> None:
 
 def tuned(scenario: Scenario, arguments: argparse.Namespace) -> tuple[Scenario, optuna.Study, Json]:
     """For the commands that follow `run`: the scenario, its study and that study's summary."""
-    journal = journal_of(scenario, arguments)
+    journal = scenario.journal
     try:
         study, scenario = find_study(scenario, journal, arguments.study)
     except StudyDiffers as error:
@@ -118,7 +114,7 @@ def effort_of(scenario: Scenario, arguments: argparse.Namespace, pool: Executor 
 
 
 @contextlib.contextmanager
-def workers(settings: Settings, ranks: Executor | None) -> Iterator[Executor | None]:
+def workers(settings: ScenarioOptions, ranks: Executor | None) -> Iterator[Executor | None]:
     if ranks is not None and settings["parallel"] > 1 and not settings["mpi"]:
         warn(f"{settings.place('parallel')}: parallel is ignored, since the ranks make the runs.")
     if ranks is None and settings["mpi"]:

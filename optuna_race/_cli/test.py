@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 
 from optuna_race._cli import printing, setting_up
 from optuna_race._cli.log import logging_for
-from optuna_race.scenario._testing import of_elites
+from optuna_race.scenario._study.testing import of_elites
 
 
 def test(arguments: argparse.Namespace, ranks: Executor | None) -> None:

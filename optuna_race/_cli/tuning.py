@@ -40,7 +40,7 @@ from optuna_race._study.problem import problem_of
 from optuna_race._workers.command import waiting_threads
 from optuna_race._workers.pool import open_workers, perform_all
 from optuna_race._workers.target import Job, RunContext
-from optuna_race.scenario._files.instances import files_beneath
+from optuna_race.scenario._files.instances import files_beneath, is_ours
 
 Json = dict[str, Any]
 Phase = Literal["timing", "search", "closing"]
@@ -109,14 +109,13 @@ class Subject(abc.ABC):
 
 def files_in(paths: Sequence[Path], arguments: argparse.Namespace) -> list[Path]:
     """A folder stands for its files. The journal, its locks and its report are no instances."""
-    journal, found = _journal(arguments).resolve(), dict[Path, Path]()
+    found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no file or folder {path}.")
         for file in [path / name for name in files_beneath(path)] if path.is_dir() else [path]:
-            real = file.resolve()
-            if real != journal.with_suffix(".html") and not f"{real}.".startswith(f"{journal}."):
-                found.setdefault(real, file)
+            if not is_ours(file, _journal(arguments)):
+                found.setdefault(file.resolve(), file)
     if not found:
         raise ValueError(f"there is no instance in {' '.join(map(str, paths))}.")
     return sorted(found.values())

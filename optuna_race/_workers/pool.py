@@ -15,7 +15,7 @@ import loky
 
 from optuna_race._core.checks import check_count, check_optional_positive
 from optuna_race._workers.target import Job, Outcome, Raised, Target
-from optuna_race._workers.task import Missing, Payload, Task
+from optuna_race._workers.task import Missing, Payload, RunTask
 from optuna_race._workers.worker import ExecutorWorkers, LocalWorker, Worker
 
 _RETRIES = 2
@@ -204,7 +204,7 @@ class _Pool:
         timed = self._limit is not None
         load_only = timed and (bool(asked_for) or index not in self._loaded[worker])
         payloads = [self._target, self._instances[index], Payload(job, "the configuration")]
-        future = worker.submit(Task(self._session, payloads, asked_for, load_only))
+        future = worker.submit(RunTask(self._session, payloads, asked_for, load_only))
         attempt.deadline = math.inf if load_only else time.monotonic() + (self._limit or math.inf)
         self._out[future] = attempt
         future.add_done_callback(self._done.put)

@@ -77,7 +77,7 @@ class Missing(NamedTuple):
     labels: frozenset[str]
 
 
-class Task:
+class RunTask:
     """A run. It is pickled only if the executor does so, so threads share the very objects."""
 
     def __init__(
@@ -145,5 +145,5 @@ def _load(cache: dict[str, Any], label: str | None, blob: bytes | None) -> Any:
     return cache.get(label)
 
 
-def perform(task: Task | PickledTask) -> Outcome | Missing | None:
+def perform(task: RunTask | PickledTask) -> Outcome | Missing | None:
     return task.perform()

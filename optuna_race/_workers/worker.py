@@ -14,7 +14,7 @@ import psutil
 
 from optuna_race._workers import family
 from optuna_race._workers.family import has_ended
-from optuna_race._workers.task import Task, perform
+from optuna_race._workers.task import RunTask, perform
 from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
 
 # A pool also retires processes on purpose, and needs a moment to strike them off its list.
@@ -22,7 +22,7 @@ _RETIRING_SECONDS = 2.0
 
 
 class Worker(Protocol):
-    def submit(self, task: Task) -> Future[Any]: ...
+    def submit(self, task: RunTask) -> Future[Any]: ...
 
     def has_died(self) -> bool:
         """Whether it died unseen. Pools wait for a pipe to close, which a child can keep open."""
@@ -45,7 +45,7 @@ class LocalWorker:
         self._env = {} if user_chose_threads() else dict.fromkeys(THREAD_VARIABLES, threads)
         self._executor: Any = None
 
-    def submit(self, task: Task) -> Future[Any]:
+    def submit(self, task: RunTask) -> Future[Any]:
         return self.call(perform, task.pickled())
 
     def call(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
@@ -124,7 +124,7 @@ class _ExecutorWorker:
         self._processes = processes
         self._future: Future[Any] | None = None
 
-    def submit(self, task: Task) -> Future[Any]:
+    def submit(self, task: RunTask) -> Future[Any]:
         self._future = self._executor.submit(perform, task)
         return self._future
 

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from optuna_race._frontends.objective import RaceObjective
+from optuna_race.scenario._definition import Definition
 from optuna_race.scenario._files.configurations import read_rows
 from optuna_race.scenario._files.instances import Instance, from_folder, from_lines, listed_in
-from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._files.options import ScenarioOptions
 from optuna_race.scenario._files.parameters import ALL_DIGITS, read_parameters
 from optuna_race.scenario._files.scenario import read_settings
 from optuna_race.scenario._runner.from_options import runner_for
-from optuna_race.scenario._runner.protocol import Runner
 from optuna_race.scenario._space import ParameterSpace
-from optuna_race.scenario._text import excerpt, warn
-from optuna_race.scenario._words import needs_a_shell
-
-if TYPE_CHECKING:
-    from optuna_race._frontends.objective import RaceObjective
+from optuna_race.scenario._study.objective import ScenarioObjective
+from optuna_race.scenario._text import excerpt, needs_a_shell, warn
 
 # Options that change nothing here, and what happens instead.
 _NOT_USED = {
@@ -33,8 +31,7 @@ _NOT_USED = {
 }
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(Definition):
     """An irace scenario, as `read_scenario` returns it.
 
     Attributes:
@@ -45,49 +42,9 @@ class Scenario:
         parameters: The `ParameterSpace`.
     """
 
-    settings: Settings
-    parameters: ParameterSpace
-    runner: Runner
-    train: list[Instance]
-    test_instances: list[Instance]
-    initial: list[dict[str, Any]]
-    has_baseline: bool
-    capping: bool
-    cutoff: float | None
-    keeps_penalties: bool = True
-    chosen_aggregate: str | None = None
-    exclusive: bool = True
-    """Runners often name their scratch files after the configuration."""
-
     @cached_property
     def objective(self) -> RaceObjective:
-        # Reading a scenario does not load Optuna.
-        from optuna_race.scenario._objective import ScenarioObjective
-
         return ScenarioObjective(self, self.train)
-
-    @property
-    def baseline(self) -> dict[str, Any] | None:
-        return self.parameters._tuned(self.initial[0]) if self.has_baseline else None
-
-    @property
-    def test_type(self) -> str:
-        return self.settings["testType"] or ("t-test" if self.capping else "F-test")
-
-    @property
-    def aggregate(self) -> str:
-        by_rank = self.test_type == "F-test" and not self.capping
-        return self.chosen_aggregate or ("rank" if by_rank else "mean")
-
-    @property
-    def journal(self) -> Path | None:
-        """Beside irace's own log, which is never touched. `None` if the scenario wants no log."""
-        name: str = os.path.expanduser(self.settings["logFile"])
-        if name in ("", os.devnull):
-            return None
-        log = self.runner.folder / name
-        is_r_log = log.suffix.lower() in (".rdata", ".rda")
-        return log.with_suffix(".journal") if is_r_log else log.parent / f"{log.name}.journal"
 
 
 def read_scenario(path: str | os.PathLike[str]) -> Scenario:
@@ -105,12 +62,25 @@ def scenario_file(path: Path) -> Path:
     return path / "scenario.txt" if path.is_dir() else path
 
 
-def load(settings: Settings, *, only_test: bool = False) -> Scenario:
+def _usual_journal(settings: ScenarioOptions, folder: Path) -> Path | None:
+    """Beside irace's own log, which is never touched. `None` if the scenario wants no log."""
+    name: str = os.path.expanduser(settings["logFile"])
+    if name in ("", os.devnull):
+        return None
+    log = folder / name
+    is_r_log = log.suffix.lower() in (".rdata", ".rda")
+    return log.with_suffix(".journal") if is_r_log else log.parent / f"{log.name}.journal"
+
+
+def load(
+    settings: ScenarioOptions, *, only_test: bool = False, journal: Path | None = None
+) -> Scenario:
     space = _space(settings)
     folder = settings.existing("execDir")
     capping = _is_capping(settings)
-    test = instance_list(settings, "test", folder)
-    train = [] if only_test else instance_list(settings, "train", folder)
+    journal = journal.absolute() if journal else _usual_journal(settings, folder)
+    test = _instances(settings, "test", folder, journal)
+    train = [] if only_test else _instances(settings, "train", folder, journal)
     if not only_test:
         _check_training_list(settings, train)
     rows = _initial_rows(settings, space)
@@ -128,10 +98,11 @@ def load(settings: Settings, *, only_test: bool = False) -> Scenario:
         capping=capping,
         # Without capping, boundMax is only an argument for the runner: the cost need not be a time.
         cutoff=settings["boundMax"] if capping else None,
+        journal=journal,
     )
 
 
-def _space(settings: Settings) -> ParameterSpace:
+def _space(settings: ScenarioOptions) -> ParameterSpace:
     forbidden = settings.existing("forbiddenFile") if settings["forbiddenFile"] else None
     path = settings.existing("parameterFile")
     digits = settings["digits"] if settings.is_given("digits") else None
@@ -145,7 +116,7 @@ def _space(settings: Settings) -> ParameterSpace:
     return space
 
 
-def _initial_rows(settings: Settings, space: ParameterSpace) -> list[dict[str, Any] | None]:
+def _initial_rows(settings: ScenarioOptions, space: ParameterSpace) -> list[dict[str, Any] | None]:
     """The baseline comes first. `None` stands for a forbidden row."""
     file = settings["configurationsFile"]
     rows = read_rows(settings.existing("configurationsFile"), space) if file else []
@@ -163,8 +134,8 @@ def _initial_rows(settings: Settings, space: ParameterSpace) -> list[dict[str, A
     return [defaults]
 
 
-def instance_list(
-    settings: Settings, role: str, exec_dir: Path, guess_folder: bool = True
+def _instances(
+    settings: ScenarioOptions, role: str, exec_dir: Path, journal: Path | None
 ) -> list[Instance]:
     inline, suffix = ("instances", "") if role == "train" else ("testInstances", "t")
     file, directory = f"{role}InstancesFile", f"{role}InstancesDir"
@@ -172,17 +143,18 @@ def instance_list(
         for name in (file, directory):
             if settings[name]:
                 warn(f"{settings.place(name)}: {name} is ignored, since {inline} is set.")
-        return from_lines(settings[inline], None, exec_dir, suffix)
+        listed = from_lines(settings[inline], None, exec_dir, suffix)
+        return [replace(instance, name=settings.masked(instance.name)) for instance in listed]
     folder = settings.existing(directory) if settings[directory] else None
     usual = settings.folder / "Instances"  # The default of irace 3.
     has_usual = folder is None and role == "train" and usual.is_dir()
     if not settings[file]:
         folder = usual if has_usual else folder
-        return from_folder(folder, suffix) if folder else []
-    lines = listed_in(settings.existing(file))
+        return from_folder(folder, suffix, journal) if folder else []
+    lines = listed_in(settings.existing(file), [folder] if folder else [exec_dir, usual])
     listed = from_lines(lines, folder, exec_dir, suffix)
     # irace 4 has no such default, so only the files can tell which of the two a list was made for.
-    if has_usual and guess_folder and directory not in settings.mentioned:
+    if has_usual and directory not in settings.mentioned:
         inside = from_lines(lines, usual, exec_dir, suffix)
         if _any_exists(inside, exec_dir) and not _any_exists(listed, exec_dir):
             warn(
@@ -197,7 +169,7 @@ def _any_exists(instances: list[Instance], exec_dir: Path) -> bool:
     return any(os.path.exists(exec_dir / instance.words[0]) for instance in instances)
 
 
-def _check_training_list(settings: Settings, train: list[Instance]) -> None:
+def _check_training_list(settings: ScenarioOptions, train: list[Instance]) -> None:
     if not train:
         cause = "there are no instances. Set trainInstancesDir or trainInstancesFile."
         raise settings.error("", cause)
@@ -206,7 +178,7 @@ def _check_training_list(settings: Settings, train: list[Instance]) -> None:
         raise settings.error("blockSize", cause)
 
 
-def _is_capping(settings: Settings) -> bool:
+def _is_capping(settings: ScenarioOptions) -> bool:
     if settings["capping"] is None:
         return bool(settings["elitist"] and settings["maxTime"] and settings["boundMax"])
     if settings["capping"] and not settings["boundMax"]:
@@ -214,7 +186,7 @@ def _is_capping(settings: Settings) -> bool:
     return bool(settings["capping"])
 
 
-def _report_unsupported(settings: Settings, capping: bool) -> None:
+def _report_unsupported(settings: ScenarioOptions, capping: bool) -> None:
     if settings.is_changed("batchmode"):
         raise settings.error(
             "batchmode",

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import optuna_race
 from optuna_race.scenario._r.expression import Expression, Values
 from optuna_race.scenario._r.scalars import as_number, as_string, plain_number
-from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt
-from optuna_race.scenario._words import split_words
+from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt, split_words
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -36,6 +35,7 @@ class Parameter:
     condition: Expression | None = None
     single_quoted: Mapping[str, str] = field(default_factory=dict)
     """The choices in single quotes, as written. irace leaves such quotes to the shell."""
+    default: float | None = None
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -82,9 +82,14 @@ class Parameter:
             raise optuna_race.Forbidden(f"the range {self.domain} of {self.name} is empty")
         low, high = bounds
         if self.kind == "i":
-            return trial.suggest_int(self.name, low, high, log=self.log)
+            return self.exact(trial.suggest_int(self.name, held(low), held(high), log=self.log))
         value = trial.suggest_float(self.name, low, high, step=self.step, log=self.log)
         return self.rounded(value, config)
+
+    def exact(self, value: int) -> int:
+        """An integer as the runner gets it: a bound or the default, if the study cannot tell."""
+        ends: list[int] = [x for x in (self.default, self.low, self.high) if isinstance(x, int)]
+        return next((end for end in ends if held(end) == held(value)), held(value))
 
     def rounded(self, value: float, config: Values) -> float:
         return self.rounded_within(value, self.bounds(config))
@@ -190,11 +195,8 @@ class ParameterSpace:
 
     def _tuned(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """`config` as a trial's `params`."""
-        return {name: x for name, x in config.items() if not self._parameters[name].is_fixed}
-
-    def _replaced(self, parameters: Sequence[Parameter]) -> ParameterSpace:
-        order = [parameter.name for parameter in self._parents_first]
-        return ParameterSpace(parameters, order, self._rules, self._defaults)
+        tuned = (name for name in config if not self._parameters[name].is_fixed)
+        return {n: held(config[n]) if self._parameters[n].kind == "i" else config[n] for n in tuned}
 
     def _broken_rule(self, config: Values) -> Expression | None:
         return next((rule for rule in self._rules if rule.evaluate(config)), None)
@@ -215,9 +217,14 @@ class ParameterSpace:
             elif parameter.kind == "r":
                 active[parameter.name] = parameter.rounded(value, active)
             else:
-                active[parameter.name] = value
+                active[parameter.name] = parameter.exact(value)
         return {name: active[name] for name in self._parameters if name in active}
 
 
+def held(integer: int) -> int:
+    """Optuna stores an integer as a double."""
+    return int(float(integer))
+
+
 def value_text(value: str | float) -> str:
-    return value if isinstance(value, str) else plain_number(value)
+    return str(value) if isinstance(value, str | int) else plain_number(value)

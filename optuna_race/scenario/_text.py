@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
 import difflib
+import os
 import re
+import shlex
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +19,9 @@ MAX_LINE_LENGTH = 1_000_000
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _BEFORE_COMMENT = re.compile(rf"""(?:(?<![\w.\\]){QUOTED}|[^#])*+""")
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_QUOTING = re.compile(r"""["'\\]""")
+_SHELL_SYNTAX = re.compile(r"\$[\w({]|`|(?:^|\s)(?:~/|\d?[<>|;&])")
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -35,6 +41,8 @@ class Line(NamedTuple):
     path: Path
     number: int
     text: str
+    whole: str = ""
+    """With its comment."""
 
     @property
     def place(self) -> str:
@@ -52,14 +60,19 @@ def located(place: str) -> Iterator[None]:
 
 def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
     """The lines that say something, without their comments and outer white space."""
+    from bs4.dammit import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise ScenarioError(f"cannot read {path}: {error.strerror}.") from None
+    if data in _EMPTY:
+        return []
     if len(data) > limit:
         raise ScenarioError(f"{path} is larger than the limit of {limit // 2**20} MiB.")
-    text, encoding = _decoded(data)
+    # It takes the first encoding that fits. A statistical guess garbles short UTF-8 files.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
         raise ScenarioError(f"{path} is not a text file. Save it as UTF-8.")
     lines = re.split(r"\r\n?|\n", text)
@@ -68,19 +81,9 @@ def read_lines(path: Path, limit: int = MAX_FILE_BYTES) -> list[Line]:
             raise ScenarioError(
                 f"{path}:{number}: longer than the limit of {MAX_LINE_LENGTH} characters."
             )
-    # Comments get no say in the encoding: they are often pasted in from other people's files.
-    code = "\n".join(map(_uncommented, lines))
-    text, _ = _decoded(f"\ufeff{code}".encode(encoding, errors="ignore"))
-    stripped = (line.lstrip("\ufeff").strip() for line in text.split("\n"))
-    return [Line(path, number, line) for number, line in enumerate(stripped, start=1) if line]
-
-
-def _decoded(data: bytes) -> tuple[str, str]:
-    # It takes the first encoding that fits. A statistical guess garbles short UTF-8 files.
-    from bs4.dammit import UnicodeDammit
-
-    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
-    return found.unicode_markup or "", found.original_encoding or "utf-8"
+    stripped = (line.lstrip("\ufeff").strip() for line in lines)
+    found = (Line(path, n, _uncommented(line).rstrip(), line) for n, line in enumerate(stripped, 1))
+    return [line for line in found if line.text]
 
 
 def _uncommented(line: str) -> str:
@@ -96,6 +99,26 @@ def quote(text: str) -> str:
 def unquote(quoted: str) -> str:
     """The text of a quoted string. A backslash that starts no known escape stays."""
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[0]), quoted[1:-1])
+
+
+def split_words(text: str) -> list[str]:
+    """Quotes and backslashes group words as in a shell. If they do not pair up, they are text."""
+    words = _quoted_words(text) if _QUOTING.search(text) else None
+    return text.split() if words is None else words
+
+
+def _quoted_words(text: str) -> list[str] | None:
+    try:
+        # On Windows a backslash separates folders.
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError:
+        return None
+
+
+def needs_a_shell(text: str) -> bool:
+    """Whether irace's shell would have made more of `text` than words."""
+    unpaired = _QUOTING.search(text) and _quoted_words(text) is None
+    return bool(unpaired or _SHELL_SYNTAX.search(text))
 
 
 def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -113,3 +113,35 @@ def test_without_a_winner_the_status_is_1_and_no_table_is_shown(cli, folder, opt
         output = cli("run", folder.scenario, *flags, status=1)
         assert output.out == ""
         assert cause in output.err
+
+
+@pytest.mark.parametrize(
+    ("options", "timeout"),
+    [
+        ("", '"runtime": 5'),
+        ("boundMax = 10", '"cost": 100, "runtime": 10'),
+        ("boundMax = 1000; capping = 1", '"cost": 0.2, "runtime": 0.2'),
+        ("boundMax = 1000; capping = 1; boundPar = 10", '"misc": ""'),
+    ],
+)
+def test_an_aclib_timeout_never_beats_a_solved_run(tune, folder, options, timeout):
+    folder.write("parameters.txt", "mode {lean, greedy} [greedy]")
+    folder.options(f"aclib = 1; maxExperiments = 12; {options}").script(
+        "target-runner",
+        f"""case "$*" in *greedy*) echo '{{"status": "TIMEOUT", {timeout}}}'; exit;; esac\n"""
+        """echo '{"status": "UNSAT", "cost": 900, "runtime": 900}'; exit 20""",
+    )
+    assert tune()["elites"][0]["params"] == {"mode": "lean"}
+
+
+@pytest.mark.parametrize("default", [2**63 - 1, 10**17 + 1])
+def test_64_bit_integers_reach_the_runner_exactly(tune, folder, default):
+    top = 2**63 - 1
+    folder.write("parameters.txt", f"n [{-top - 1}, {top}] [{default}]i\nm [1, {top}] [{top}]il")
+    folder.script("target-runner", LOG + "echo ${#6}${#8}")
+    result = tune("--max-experiments", 60)
+    assert ["-n", str(default), "-m", str(top)] in [call[4:] for call in folder.calls()]
+    assert result["elites"][0]["arguments"] in [call[4:] for call in folder.calls()]
+    assert all(
+        abs(int(call[5]) + 0.5) <= top + 1 and int(call[7]) <= top for call in folder.calls()
+    )

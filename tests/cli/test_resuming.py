@@ -3,16 +3,11 @@ import os
 import shutil
 import signal
 import subprocess
-from dataclasses import replace
 
-import optuna
 import pytest
 
-import optuna_race
-from optuna_race._study.optuna_internals import Store
-from optuna_race._study.stored import write_attr
-from optuna_race.scenario import _contents, _identity
-from tests.scenario.folders import COMMAND, LOG, PARAMETERS, has_ended, wait_until
+from optuna_race.scenario._study import contents
+from tests.scenario.folders import COMMAND, PARAMETERS, has_ended, wait_until
 
 
 def test_a_finished_scenario_makes_no_run_and_a_larger_budget_extends_it(tune, folder):
@@ -72,6 +67,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tune, folder, number, par
         if number != signal.SIGKILL:
             assert (process.returncode, "Traceback" in error) == (130, False)
             assert all(map(has_ended, pids.read_text().split()))
+        wait_until(lambda: all(map(has_ended, pids.read_text().split())))
     finally:
         process.kill()
         folder.write("go", "")
@@ -103,11 +99,11 @@ def test_an_instance_is_known_by_its_contents(cli, tune, folder, line, file):
 
 
 def test_instances_are_read_once_and_a_copy_resumes(cli, tune, folder, monkeypatch):
-    monkeypatch.setattr(_contents, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(contents, "_SETTLED_NANOSECONDS", 0)
     folder.write("instances.txt", str(folder.write("data/a", "1")))
     first = tune("--max-experiments", 12)
     with monkeypatch.context() as patch:
-        patch.delattr(_contents.Contents, "_read")
+        patch.delattr(contents.Contents, "_read")
         assert tune("--max-experiments", 12) == first
     copy = shutil.copytree(folder.path, folder.path.with_name("copy"))
     (copy / "instances.txt").write_text(str(copy / "data/a"))
@@ -159,36 +155,32 @@ def test_a_warm_start_races_the_earlier_winner_first(cli, tune, folder):
     )
 
 
-def test_a_study_of_the_first_release_goes_on_as_it_began(cli, folder):
-    """It priced costs without capping, split values in single quotes, and kept no contents."""
-    folder.write("parameters.txt", """x "--x " i (0, 100)\nm "--m " c ('a b', 'c d')""")
-    folder.write("a", "1")
-    folder.options("boundMax = 50; boundPar = 10").script("target-runner", LOG + "echo $7")
-    with pytest.warns(match="boundPar"):
-        scenario = folder.load()
-    space = scenario.parameters._replaced(
-        [replace(p, single_quoted={}) for p in scenario.parameters]
-    )
-    objective = optuna_race.RaceObjective(
-        space.suggest,
-        replace(scenario.runner, space=space).run,
-        scenario.train,
-        names="abcdef",
-        cutoff=50,
-        penalty=10,
-    )
-    study = optuna.create_study(
-        study_name="scenario",
-        storage=optuna_race.open_journal(folder.path / "irace.journal"),
-        sampler=optuna_race.RaceSampler(seed=1),
-        pruner=optuna_race.FriedmanPruner(),
-    )
-    optuna_race.optimize(study, objective, max_runs=30)
-    write_attr(Store(study), _identity.SPACE, _identity.description(space))
+@pytest.mark.parametrize("journal", ["data/irace.journal", "data/runs.log"])
+def test_the_journal_may_stand_among_the_instances(cli, tune, folder, journal):
+    folder.write("data/runs.cnf", "1")
+    folder.options('trainInstancesFile = ""; trainInstancesDir = "data"; maxExperiments = 10')
+    first = tune("--journal", folder.path / journal)
+    (folder.path / journal).with_suffix(".html").touch()
+    assert tune("--journal", folder.path / journal, "--max-experiments", 40) != first
+    assert {call[3] for call in folder.calls()} == {str(folder.path / "data/runs.cnf")}
 
-    assert "began under optuna-race 0.1" in cli("run", folder.path).err
-    assert {len(call) for call in folder.calls()} == {10}
-    runs = optuna_race.runs(folder.study())
-    assert len(runs) > 60 and all(run.cost < 50 or run.cost == 500 for run in runs)
-    folder.write("a", "2")
-    assert "other contents" in cli("run", folder.path, status=1).err
+
+@pytest.mark.parametrize(("variable", "may_change"), [("API_KEY", True), ("SERVER", False)])
+def test_a_value_from_the_environment_is_not_stored(
+    cli, tune, folder, monkeypatch, variable, may_change
+):
+    monkeypatch.setenv(variable, "hunter2")
+    monkeypatch.chdir(folder.path)
+    folder.options(
+        f'.key = Sys.getenv("{variable}"); maxExperiments = 30; trainInstancesFile = ""\n'
+        'targetCmdline = paste("{seed} {instance} {seed} {targetRunnerArgs} --key", .key)\n'
+        'instances = paste0(c("a", "b"), "?key=", .key); testInstances = paste0("c?key=", .key)'
+    ).runner('[ "$mode" = good ] || { tail -n 1 calls.log >&2; exit 1; }; echo $cost')
+    assert tune()["n_runs"] and folder.calls()[0][-1] == "hunter2"
+    cli("report", "irace.journal")
+    cli("export", "--csv", "runs.csv")
+    assert "failed" in (folder.path / "runs.csv").read_text()
+    for name in ("irace.journal", "irace.html", "runs.csv"):
+        assert b"hunter2" not in (folder.path / name).read_bytes()
+    monkeypatch.setenv(variable, "hunter3")
+    cli("run", status=0 if may_change else 1)

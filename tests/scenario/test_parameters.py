@@ -117,9 +117,11 @@ def test_a_negated_membership_holds_for_an_inactive_parent(read):
     assert space.suggest(FixedTrial({"on": "n", "b": 1})) == {"on": "n", "b": 1}
 
 
-def test_a_latin_1_comment_leaves_utf_8_values_whole(read):
-    space = read(b"# r\xe9glage\n" + 'x "" c (caf\u00e9, tea)'.encode())
-    assert next(iter(space)).choices == ("caf\u00e9", "tea")
+@pytest.mark.parametrize("saved", [b"", "".encode("utf-8-sig"), "".encode("utf-16"), b"# none\n"])
+def test_an_empty_file_has_no_rules(read, tmp_path, caplog, saved):
+    (tmp_path / "forbidden.txt").write_bytes(saved)
+    assert not read('x "" r (0, 1)', forbidden_file=tmp_path / "forbidden.txt").is_forbidden({})
+    assert caplog.messages == []
 
 
 def test_irace_3_gives_rules_and_digits_from_outside(read, tmp_path):

@@ -1,7 +1,9 @@
+import itertools
+
 import pytest
 from optuna.trial import FixedTrial
 
-from optuna_race.scenario import ScenarioError
+from optuna_race.scenario import ScenarioError, read_parameters
 from optuna_race.scenario._text import ScenarioWarning
 
 OLD = """\
@@ -69,6 +71,42 @@ def test_ordinals_compare_by_position_and_numbers_by_value(folder):
     assert space.is_forbidden(config | {"n": 7})
 
 
+@pytest.mark.parametrize(
+    ("rule", "meaning"),
+    [
+        ("u^2+u-v^2 > 4", lambda u, v, a, b, c: u**2 + v**2 > 4),
+        ("(u + u-v) * 2 >= 3e0", lambda u, v, a, b, c: (u + v) * 2 >= 3),
+        ("u > 0.5*u-v && 2 > u", lambda u, v, a, b, c: 2 > u > v / 2),
+        ("(abs(u - u-v) < 1) || (ceil(u / 2) % 2 == 1)", lambda u, v, a, b, c: u == v or u > 0),
+        ("u > -u-v + 2", lambda u, v, a, b, c: u > 2 - v),
+        ("a > b", lambda u, v, a, b, c: a > b),
+        ("mid <= a, a != b", lambda u, v, a, b, c: 1 <= a != b),
+        ("a + u > 2", lambda u, v, a, b, c: a + u > 2),
+        ("c > 9", lambda u, v, a, b, c: c > 9),
+        ("c * u == 20", lambda u, v, a, b, c: c * u == 20),
+    ],
+)
+def test_forbidden_clauses_compute_with_numbers_and_ordinals(folder, rule, meaning):
+    text = "u real [0, 2] [0]\nu-v [0, 2] [0]i\na ordinal {low, mid, top} [low]\n"
+    text += f"b ordinal {{low, top}} [low]\nc {{2, 10}} [2]\n{{ {rule} }}"
+    space, levels = read_parameters(folder.write("space.pcs", text)), ["low", "mid", "top"]
+    for u, v, a, b, c in itertools.product(range(3), range(3), range(3), (0, 2), (2, 10)):
+        config = {"u": float(u), "u-v": v, "a": levels[a], "b": levels[b], "c": str(c)}
+        assert space.is_forbidden(config) == meaning(u, v, a, b, c), config
+
+
+def test_a_value_is_one_word_whatever_it_holds(folder):
+    space = load(folder, r"""v {it's, C:\runs\new, a b, "c d"} [it's]""" + "\n{v = C:\\runs\\new}")
+    words = [space.parameters.arguments({"v": v})[1:] for v in next(iter(space.parameters)).choices]
+    assert words == [["it's"], [r"C:\runs\new"], ["a b"], ["c d"]]
+    assert space.parameters.is_forbidden({"v": r"C:\runs\new"})
+
+
+def test_the_contents_tell_the_format_and_not_the_suffix(folder):
+    path = folder.write("space.pcs", 'depth "--depth " i (1, 9)\n[forbidden]\ndepth > 8')
+    assert read_parameters(path).arguments({"depth": 3}) == ["--depth", "3"]
+
+
 def test_inactive_defaults_are_left_out_and_a_table_comes_first(folder):
     assert "first" not in load(folder, OLD.replace("[geom]", "[none]")).baseline
     folder.write("start.txt", "restart-mode @1:decay first level\nnone 0.5 NA 1")
@@ -94,7 +132,9 @@ def test_inactive_defaults_are_left_out_and_a_table_comes_first(folder):
         ("n | n == 1", "cycle"),
         ("{a=x, n=many}", "not a finite number"),
         ("{a=x", "never closed"),
-        ("{n + 1 > 2}", "cannot read the test"),
+        ("{n + 1}", "cannot read the test"),
+        ("{n + nn > 2}", "Did you mean 'n'"),
+        ("{n + a > 2}", "no order"),
     ],
 )
 def test_a_mistake_gets_file_line_and_cause(folder, line, message):

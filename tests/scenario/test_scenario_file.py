@@ -6,7 +6,7 @@ import pytest
 from optuna_race.scenario import ScenarioError
 from optuna_race.scenario._files.options import OPTIONS
 from optuna_race.scenario._files.scenario import read_settings
-from optuna_race.scenario._search import search_for
+from optuna_race.scenario._study.search import search_for
 from optuna_race.scenario._text import ScenarioWarning
 
 pytestmark = pytest.mark.filterwarnings("error::optuna_race.scenario._text.ScenarioWarning")
@@ -306,3 +306,37 @@ def test_listed_instances_are_found_in_the_folder_of_irace_3(folder):
 )
 def test_the_test_decides_the_aggregate(folder, line, aggregate):
     assert folder.options(line).load().aggregate == aggregate
+
+
+@pytest.mark.parametrize(
+    ("source", "values"),
+    [
+        ('paste0("n", (1:2) * 100000L)', ["n100000", "n200000"]),
+        ("paste(-100000L, abs(1e5L - 0L), 1e5, 200000L / 2L)", ["-100000 100000 1e+05 1e+05"]),
+        ("seq(100000L, 200000L, by = 100000L)", ["100000", "200000"]),
+        ("c(100000L, 0.5, TRUE, 0x10)", ["1e+05", "0.5", "1", "16"]),
+        ('ifelse(TRUE, c("a", "b"), "c")', ["a"]),
+        (r'c("caf\u00e9", "\U{1F600}", "caf\xc3\xa9", "\101\\u")', ["café", "😀", "café", "A\\u"]),
+        (r'"C:\data\runs"', [r"C:\data\runs"]),
+    ],
+)
+def test_values_have_the_types_and_the_escapes_of_r(folder, source, values):
+    assert read_settings(folder.options(f"instances = {source}").scenario)["instances"] == values
+
+
+def test_a_hash_is_no_comment_in_the_name_of_a_file(folder):
+    for name in ("run#1.cnf", "my #2.cnf"):
+        folder.write(name, "")
+    folder.write("instances.txt", "run#1.cnf\nmy #2.cnf\nrun#1.cnf -t 5 # hard\nb#easy\n")
+    words = [instance.words for instance in folder.load().train]
+    assert words == [("run#1.cnf",), ("my #2.cnf",), ("run#1.cnf", "-t", "5"), ("b",)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["algo = ./wrapper\nrun_obj = runtime", "pcs-file = a.pcs\ncutoffTime = 5", "ta x\ncutoff 5"],
+)
+def test_a_scenario_of_smac_is_called_one(folder, text):
+    folder.write("scenario.txt", text)
+    with pytest.raises(ScenarioError, match="SMAC"):
+        folder.load()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optuna_race._core.text import text_table
-from optuna_race.scenario._r.scalars import as_number, plain_number
+from optuna_race.scenario._r.scalars import as_number, exact_integer, plain_number
 from optuna_race.scenario._space import Parameter, ParameterSpace
 from optuna_race.scenario._text import (
     QUOTED,
@@ -118,10 +118,19 @@ def _value(parameter: Parameter, cell: str, config: dict[str, Any]) -> str | flo
     if number is not None and (bounds := parameter.bounds(config)):
         if parameter.kind == "i" and not number.is_integer():
             raise ScenarioError(f"{parameter.name} takes whole numbers, not {cell}.")
+        if parameter.kind == "i" and parameter.exact(int(number)) != exact_integer(cell):
+            raise ScenarioError(
+                f"{cell} has more digits than a study can hold of {parameter.name}."
+            )
         # A computed bound is written with 15 digits, and may then lie a hair beyond itself.
-        low, high = min(bounds[0], _written(bounds[0])), max(bounds[1], _written(bounds[1]))
+        low, high = (
+            min(float(bounds[0]), _written(bounds[0])),
+            max(float(bounds[1]), _written(bounds[1])),
+        )
         if any(low <= x <= high for x in (number, round(number, parameter.digits))):
-            return int(number) if parameter.kind == "i" else parameter.rounded(number, config)
+            return (
+                exact_integer(cell) if parameter.kind == "i" else parameter.rounded(number, config)
+            )
     raise parameter.not_in_domain(cell)
 
 

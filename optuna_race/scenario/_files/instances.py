@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from optuna_race.scenario._text import MAX_LIST_BYTES, ScenarioError, read_lines
-from optuna_race.scenario._words import split_words
+from optuna_race.scenario._text import MAX_LIST_BYTES, Line, ScenarioError, read_lines, split_words
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,23 @@ class Instance:
     words: tuple[str, ...]
 
 
-def listed_in(file: Path) -> list[str]:
-    lines = [line.text for line in read_lines(file, MAX_LIST_BYTES)]
+def listed_in(file: Path, places: list[Path]) -> list[str]:
+    """A `#` begins a comment, unless it is part of the name of a file in one of the `places`."""
+    lines = read_lines(file, MAX_LIST_BYTES)
     if not lines:
         raise ScenarioError(f"{file} lists no instance.")
-    return lines
+
+    def is_file(name: str) -> bool:
+        return any(os.path.exists(place / name) for place in places)
+
+    def text(line: Line) -> str:
+        if line.whole == line.text or is_file(line.whole):
+            return line.whole
+        longer = re.split(r"\s+#", line.whole)[0]
+        names = [longer, *(word.split("=", 1)[-1] for word in split_words(longer))]
+        return longer if any("#" in name and is_file(name) for name in names) else line.text
+
+    return [*map(text, lines)]
 
 
 def from_lines(
@@ -48,8 +60,18 @@ def _words(line: str, folder: Path | None, exec_dir: Path) -> tuple[str, ...]:
     return (prefix + words[0], *words[1:])
 
 
-def from_folder(folder: Path, id_suffix: str) -> list[Instance]:
-    names = files_beneath(folder)
+def is_ours(path: Path, journal: Path | None) -> bool:
+    """A journal, its locks or its report, which may turn up among the instances."""
+    if journal is not None and path.name.startswith(journal.stem):
+        own = journal.resolve()
+        if path.resolve() in (own, Path(f"{own}.lock"), own.with_suffix(".html")):
+            return True
+    is_report = path.suffix == ".html" and path.with_suffix(".journal").exists()
+    return is_report or bool(re.search(r"\.journal(\.lock)?$|\.[\da-f]{8}\.driver$", path.name))
+
+
+def from_folder(folder: Path, id_suffix: str, journal: Path | None) -> list[Instance]:
+    names = [name for name in files_beneath(folder) if not is_ours(folder / name, journal)]
     if not names:
         raise ScenarioError(f"there is no file in {folder}.")
     return [

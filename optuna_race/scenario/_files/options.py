@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import glob
+import hashlib
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -133,7 +136,18 @@ R_OBJECTS = {
 }
 
 
-class Settings:
+_CREDENTIAL = re.compile(r"(^|API|ACCESS|AUTH|LICEN[CS]E)_?KEY$|TOKEN$|SECRET|PASSW", re.I)
+_SHORTEST_SECRET = 6
+
+
+@functools.cache
+def sealed(text: str) -> str:
+    """A digest that is slow to compute, so that a password is not quickly guessed from it."""
+    data = text.encode(errors="backslashreplace")
+    return hashlib.pbkdf2_hmac("sha256", data, b"optuna-race", 50_000).hex()[:12]
+
+
+class ScenarioOptions:
     """The options of one scenario, and where each was set."""
 
     def __init__(self, path: Path) -> None:
@@ -142,6 +156,17 @@ class Settings:
         self._given: dict[str, tuple[Any, str, Path]] = {}
         self.mentioned: set[str] = set()
         """Those that were set, if only to their default."""
+        self.environment: dict[str, str] = {}
+        """The variables that the scenario has read."""
+
+    def masked(self, text: str) -> str:
+        """`text` without values from the environment. Only a credential may change unnoticed."""
+        for name, value in sorted(self.environment.items(), key=lambda item: -len(item[1])):
+            if value and _CREDENTIAL.search(name):
+                text = text.replace(value, f"<{name}>")
+            elif len(value) >= _SHORTEST_SECRET and value in text and not os.path.exists(value):
+                text = text.replace(value, f"<{name}:{sealed(value)}>")
+        return text
 
     def set(self, name: str, value: Any, place: str, folder: Path) -> None:
         """A relative path will be taken from `folder`. NA and "" restore the default."""

@@ -6,17 +6,20 @@ Conditions and forbidden clauses become R expressions, so one evaluator serves b
 
 from __future__ import annotations
 
+import json
 import math
+import operator
 import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from optuna_race.scenario._r.expression import Expression
-from optuna_race.scenario._r.scalars import as_number
+from optuna_race.scenario._r.scalars import as_number, exact_integer
 from optuna_race.scenario._space import Parameter
-from optuna_race.scenario._text import Line, ScenarioError, did_you_mean, excerpt, located, quote
+from optuna_race.scenario._text import QUOTED, Line, ScenarioError, did_you_mean, excerpt, located
 
 _NAME = r"([^\s\[\]{}|,\"'`()=]++)"
 _DEFAULT = r"\s*+\[([^\[\]]*+)\]"
@@ -26,8 +29,13 @@ _RANGE = re.compile(
 )
 _START = re.compile(rf"{_NAME}\s*+(?:categorical|ordinal|real|integer)?\s*+[\[{{]")
 _CONDITION = re.compile(rf"{_NAME}\s*+\|(?!\|)(.+)")
-_COMPARISON = re.compile(r"(\S+?)\s*+(==|!=|<=|>=|<|>|=)\s*+(\S.*)")
+_COMPARISON = re.compile(r"(.*?[^\s])\s*+(==|!=|<=|>=|<|>|=)\s*+(\S.*)")
 _MEMBERSHIP = re.compile(r"(\S+)\s++in\s*+\{([^{}]*+)\}")
+_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_TERM = (
+    r"\s*+(?:({names})(?![\w.])|([\d.]++(?:[eE][-+]?\d++)?|[-+*/^%()])|([A-Za-z]\w*+)(?=\s*+\())"
+)
+_R_NAMES = {"%": "%%", "ceil": "ceiling"}
 _HEADINGS = ("conditionals:", "forbidden:")
 _FORM = "In a .pcs file, write 'name {a, b} [a]', 'name [0, 1] [0.5]' or 'name | other in {a}'."
 
@@ -40,8 +48,8 @@ class Pcs(NamedTuple):
 
 
 def is_pcs(lines: list[Line]) -> bool:
-    """By the suffix, or by a domain in square or curly brackets, which irace's format lacks."""
-    return any(line.path.suffix.lower() == ".pcs" or _START.match(line.text) for line in lines[:1])
+    """By a domain in square or curly brackets, which irace's format lacks, whatever the suffix."""
+    return any(_START.match(line.text) for line in lines)
 
 
 def read_pcs(lines: list[Line], digits: int) -> Pcs:
@@ -83,7 +91,12 @@ def _declared(text: str, digits: int) -> tuple[Parameter, Any]:
         if "" in choices or count > 1:
             cause = f"the value {excerpt(choice)} twice" if count > 1 else "an empty value"
             raise ScenarioError(f"{name} has {cause}.")
-        parameter = Parameter(name, f"-{name} ", kind, choices)
+        # A value is one word, whatever it holds, unless it has quotes of its own.
+        special = (
+            c for c in choices if re.search(r"""[\s"'\\]""", c) and not re.fullmatch(QUOTED, c)
+        )
+        quoted = {choice: shlex.quote(choice) for choice in special}
+        parameter = Parameter(name, f"-{name} ", kind, choices, single_quoted=quoted)
         return parameter, parameter.choice(default)
     if match := _RANGE.fullmatch(text):
         return _numeric(match, digits)
@@ -96,7 +109,10 @@ def _numeric(match: re.Match[str], digits: int) -> tuple[Parameter, Any]:
     numbers = [_number(text) for text in match.group(3, 4, 5)]
     if whole and not all(number.is_integer() for number in numbers):
         raise ScenarioError(f"the bounds and the default of the integer {name} must be whole.")
-    low, high, default = (int(x) if whole else round(x, digits) for x in numbers)
+    low, high, default = (
+        exact_integer(text) if whole else round(_number(text), digits)
+        for text in match.group(3, 4, 5)
+    )
     if not whole and not all(map(math.isclose, (low, high), numbers)):
         raise ScenarioError(f"the bounds of {name} have more than {digits} decimals.")
     if not low <= default <= high:
@@ -105,7 +121,8 @@ def _numeric(match: re.Match[str], digits: int) -> tuple[Parameter, Any]:
         raise ScenarioError(f"the log scale of {name} needs a lower bound above 0.")
     if low == high:
         return Parameter(name, f"-{name} ", "c", (match[5].strip(),)), match[5].strip()
-    return Parameter(name, f"-{name} ", "i" if whole else "r", (), low, high, log, digits), default
+    parameter = Parameter(name, f"-{name} ", "i" if whole else "r", (), low, high, log, digits)
+    return replace(parameter, default=default), default
 
 
 def _number(text: str) -> float:
@@ -146,26 +163,82 @@ def _translated(text: str, parameters: Mapping[str, Parameter]) -> str:
 
 def _test(text: str, parameters: Mapping[str, Parameter]) -> str:
     if match := _MEMBERSHIP.fullmatch(text):
-        parent = _known(match[1], parameters)
-        return _among(parent, [value.strip() for value in match[2].split(",")])
+        values = [value.strip() for value in match[2].split(",")]
+        return _among(_known(match[1], parameters), values)
     if (match := _COMPARISON.fullmatch(text)) is None:
         raise ScenarioError(f"cannot read the test {excerpt(text)}. {_FORM}")
-    parent, operator, value = _known(match[1], parameters), match[2], match[3]
-    operator = "==" if operator == "=" else operator
-    if value in parameters and value not in parent.choices:
-        pair = parent, parameters[value]
-        as_text = operator in ("==", "!=") and all(p.choices for p in pair)
-        left, right = (_symbol(p) if as_text else f"as.numeric({_symbol(p)})" for p in pair)
-        if not as_text and any(as_number(choice) is None for p in pair for choice in p.choices):
-            raise ScenarioError(f"{excerpt(text)} compares values that are not numbers.")
-        return f"{left} {operator} {right}"
-    if operator in ("==", "!=") or not parent.choices:
-        return f"{_symbol(parent)} {operator} {_literal(parent, value)}"
-    if parent.kind != "o":
-        raise ScenarioError(f"{parent.name} is categorical, so its values have no order.")
-    at = parent.choices.index(parent.choice(value))
-    levels = {"<": slice(at), "<=": slice(at + 1), ">": slice(at + 1, None), ">=": slice(at, None)}
-    return _among(parent, list(parent.choices[levels[operator]]))
+    left, sign, right = match[1], "==" if match[2] == "=" else match[2], match[3]
+    if left not in parameters and right in parameters and left in parameters[right].choices:
+        left, sign, right = right, sign.translate(str.maketrans("<>", "><")), left
+    parent, other = parameters.get(left), parameters.get(right)
+    if (
+        parent is not None
+        and parent.choices
+        and other
+        and other.choices
+        and right not in parent.choices
+    ):
+        return _between_choices(parent, sign, other)
+    is_formula = other is not None or (
+        re.search(r"\w.*[-+*/^%(]", right) and as_number(right) is None
+    )
+    if parent is None or (is_formula and right not in parent.choices):
+        return f"{_formula(left, parameters)} {sign} {_formula(right, parameters)}"
+    if sign not in _ORDER or not parent.choices:
+        return f"{_symbol(parent)} {sign} {_literal(parent, right)}"
+    if _is_numeric(parent) and (parent.kind == "c" or right not in parent.choices):
+        return f"{_formula(left, parameters)} {sign} {_number(right)!r}"
+    at = _levels(parent).index(parent.choice(right))
+    return _among(parent, [c for n, c in enumerate(parent.choices) if _ORDER[sign](n, at)])
+
+
+def _between_choices(left: Parameter, sign: str, right: Parameter) -> str:
+    if sign not in _ORDER:
+        return f"{_symbol(left)} {sign} {_symbol(right)}"
+    if _is_numeric(left) and _is_numeric(right):
+        return f"as.numeric({_symbol(left)}) {sign} as.numeric({_symbol(right)})"
+    few, all_ = sorted(map(_levels, (left, right)), key=len)
+    if few != tuple(level for level in all_ if level in few):
+        raise ScenarioError(f"the values of {left.name} and {right.name} have no common order.")
+    return f"{_position(left, all_)} {sign} {_position(right, all_)}"
+
+
+def _formula(text: str, parameters: Mapping[str, Parameter]) -> str:
+    """Arithmetic as R. Names may hold operators, so the longest that fits is taken."""
+    names = sorted((name for name in parameters if name in text), key=len, reverse=True)
+    term = re.compile(_TERM.format(names="|".join(map(re.escape, names)) or "(?!)"))
+    words, at = [], 0
+    while at < len(text):
+        if (match := term.match(text, at)) is None:
+            _known(re.split(r"[\s+*/^%()]", text[at:].strip())[0], parameters)
+            raise ScenarioError(f"cannot read {excerpt(text)}. {_FORM}")
+        name, word, at = match[1], match[2] or match[3], match.end()
+        if name is None:
+            words.append(_R_NAMES.get(word, word))
+        elif _is_numeric(parameter := parameters[name]):
+            words.append(f"as.numeric({_symbol(parameter)})")
+        else:
+            words.append(_position(parameter, _levels(parameter)))
+    return " ".join(words)
+
+
+def _is_numeric(parameter: Parameter) -> bool:
+    return all(as_number(choice) is not None for choice in parameter.choices)
+
+
+def _levels(parameter: Parameter) -> tuple[str, ...]:
+    if parameter.kind != "o":
+        raise ScenarioError(f"{parameter.name} is categorical, so its values have no order.")
+    return parameter.choices
+
+
+def _position(parameter: Parameter, levels: tuple[str, ...]) -> str:
+    """From 0, and NA if the parameter is inactive."""
+    symbol = _symbol(parameter)
+    terms = (
+        f"{levels.index(c)} * ({symbol} == {_literal(parameter, c)})" for c in parameter.choices
+    )
+    return f"({' + '.join(terms)})"
 
 
 def _among(parent: Parameter, values: list[str]) -> str:
@@ -178,4 +251,8 @@ def _symbol(parameter: Parameter) -> str:
 
 
 def _literal(parent: Parameter, value: str) -> str:
-    return quote(parent.choice(value)) if parent.choices else repr(_number(value))
+    return (
+        json.dumps(parent.choice(value), ensure_ascii=False)
+        if parent.choices
+        else repr(_number(value))
+    )

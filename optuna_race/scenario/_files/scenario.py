@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from optuna_race.scenario._files.options import OLD_NAMES, OPTIONS, R_OBJECTS, Settings
+from optuna_race.scenario._files.options import OLD_NAMES, OPTIONS, R_OBJECTS, ScenarioOptions
 from optuna_race.scenario._r.script import NeedsR, Script, Vector
 from optuna_race.scenario._r.syntax import parse
 from optuna_race.scenario._text import (
@@ -26,6 +26,11 @@ _SOURCE = re.compile(r"source\s*+\(")
 _CODE = re.compile(r"\b(?:function|if)\s*+\(|[{$\[]|::")
 _PIECE = re.compile(rf"""{QUOTED}|[();]|[^();"']++|["'].*""")
 _ASSIGNMENT = re.compile(r"([\w.]++)\s*+(?:=(?!=)|<-)\s*+(.*)")
+_SMAC_OPTIONS = {
+    *("algo", "algoexec", "ta", "paramfile", "pcsfile", "pcsfn", "runobj", "runobjective"),
+    *("overallobj", "cutofftime", "cutoff", "instancefile", "traininstfn", "instanceseedfile"),
+    *("wallclocklimit", "tunertimeout", "runcountlimit"),
+}
 _INSTEAD = {
     "targetRunner": 'Put the function in a script and name it: targetRunner = "./target-runner".',
     "targetEvaluator": 'Put the function in a script and name it: targetEvaluator = "./evaluate".',
@@ -35,8 +40,9 @@ _INSTEAD = {
 }
 
 
-def read_settings(path: Path) -> Settings:
-    reader = _Reader(Settings(path))
+def read_settings(path: Path) -> ScenarioOptions:
+    _refuse_smac(path)
+    reader = _Reader(ScenarioOptions(path))
     reader.read(path, ())
     for name, place in reader.unknown.items():
         if name not in reader.script.used:
@@ -44,10 +50,23 @@ def read_settings(path: Path) -> Settings:
     return reader.settings
 
 
+def _refuse_smac(path: Path) -> None:
+    names = {re.split(r"[\s=:<]", line.text)[0] for line in read_lines(path)}
+    smacs = _SMAC_OPTIONS & {re.sub("[-_]", "", name).lower() for name in names - set(OPTIONS)}
+    if len(smacs) > 1 and names.isdisjoint(("maxExperiments", "maxTime", "targetRunner")):
+        raise ScenarioError(
+            f"{path} is a scenario of SMAC or ParamILS, and only irace's format is read. Its .pcs "
+            "file and instance list can stay: write parameterFile for paramfile, "
+            "trainInstancesFile for instance_file, targetRunner for algo, boundMax for cutoff_time "
+            "and maxTime for the budget. For a wrapper that answers in AClib's JSON, add aclib = 1."
+        )
+
+
 class _Reader:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ScenarioOptions) -> None:
         self.settings = settings
         self.script = Script(settings.folder)
+        settings.environment = self.script.environment
         self.unknown: dict[str, str] = {}
         self._n_files = 0
 

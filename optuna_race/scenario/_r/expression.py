@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from optuna_race.scenario._r import scalars
 from optuna_race.scenario._r.scalars import Value
 from optuna_race.scenario._r.syntax import Syntax, branches, parse, tokens
-from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt, unquote
+from optuna_race.scenario._text import ScenarioError, did_you_mean, excerpt
 
 Values = Mapping[str, Any]
 
@@ -37,12 +37,12 @@ _COMPARISONS = {
     ">=": operator.ge,
 }
 _ARITHMETIC = {
-    "+": scalars.numeric(operator.add),
-    "-": scalars.numeric(operator.sub),
-    "*": scalars.numeric(operator.mul),
+    "+": scalars.numeric(operator.add, keeps_type=True),
+    "-": scalars.numeric(operator.sub, keeps_type=True),
+    "*": scalars.numeric(operator.mul, keeps_type=True),
     "/": scalars.numeric(scalars.divide),
-    "%%": scalars.numeric(operator.mod),
-    "%/%": scalars.numeric(lambda a, b: a // b if b else scalars.divide(a, b)),
+    "%%": scalars.numeric(operator.mod, keeps_type=True),
+    "%/%": scalars.numeric(lambda a, b: a // b if b else scalars.divide(a, b), keeps_type=True),
 }
 
 
@@ -65,12 +65,26 @@ FUNCTIONS = {
     "any": _Function(scalars.any_true, math.inf),
     "all": _Function(scalars.all_true, math.inf),
     "ifelse": _Function(lambda test, a, b: None if test is None else a if test else b, 3, 3),
-    "min": _Function(scalars.numeric(lambda *x: min(x)), math.inf),
-    "max": _Function(scalars.numeric(lambda *x: max(x)), math.inf),
-    "sum": _Function(scalars.numeric(lambda *x: math.fsum(x)), math.inf),
-    "abs": _Function(scalars.numeric(abs)),
-    "sqrt": _Function(scalars.numeric(math.sqrt)),
-    "exp": _Function(scalars.numeric(math.exp)),
+    "min": _Function(scalars.numeric(lambda *x: min(x), keeps_type=True), math.inf),
+    "max": _Function(scalars.numeric(lambda *x: max(x), keeps_type=True), math.inf),
+    "sum": _Function(scalars.numeric(lambda *x: math.fsum(x), keeps_type=True), math.inf),
+    "abs": _Function(scalars.numeric(abs, keeps_type=True)),
+    **{
+        name: _Function(scalars.numeric(getattr(math, name)))
+        for name in (
+            "sqrt",
+            "exp",
+            "sin",
+            "cos",
+            "tan",
+            "asin",
+            "acos",
+            "atan",
+            "sinh",
+            "cosh",
+            "tanh",
+        )
+    },
     "log": _Function(scalars.numeric(scalars.log), 2),
     "log2": _Function(scalars.numeric(lambda x: scalars.log(x, 2))),
     "log10": _Function(scalars.numeric(lambda x: scalars.log(x, 10))),
@@ -197,10 +211,12 @@ class _Compiler:
 
     def _number(self, tree: Syntax) -> _Term:
         (text,) = tokens(tree)
-        return _literal(scalars.as_integer(text[:-1]) if text.endswith("L") else float(text))
+        number = scalars.as_number(text.removesuffix("L"))
+        is_integer = text.endswith("L") and scalars.as_integer(number) == number
+        return _literal(scalars.as_integer(number) if is_integer else number)
 
     def _string(self, tree: Syntax) -> _Term:
-        return _literal(unquote(tokens(tree)[0]), is_text=True)
+        return _literal(scalars.string_value(tokens(tree)[0]), is_text=True)
 
     def _known(self, tree: Known) -> _Term:
         return _literal(tree.value, is_text=isinstance(tree.value, str))
@@ -253,7 +269,7 @@ class _Compiler:
 
     def _signed(self, tree: Syntax) -> _Term:
         (sign,) = tokens(tree)
-        return _applied(_ARITHMETIC[sign], _literal(0.0), *self._operands(tree, repr(sign)))
+        return _applied(_ARITHMETIC[sign], _literal(0), *self._operands(tree, repr(sign)))
 
     def _power(self, tree: Syntax) -> _Term:
         return _applied(scalars.numeric(scalars.power), *self._operands(tree, "'^'"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from lark import Token
 
 from optuna_race.scenario._r.expression import CONSTANTS, FUNCTIONS, Known, constant, span
-from optuna_race.scenario._r.scalars import Value, as_integer, as_number, as_string
+from optuna_race.scenario._r.scalars import Value, as_integer, as_number, as_string, of_one_type
 from optuna_race.scenario._r.syntax import Syntax, branches, tokens
 from optuna_race.scenario._text import MAX_LIST_BYTES, ScenarioError, did_you_mean, excerpt
 
@@ -49,6 +49,8 @@ class Script:
         self.folder = folder
         self.variables: dict[str, Vector] = {}
         self.used: set[str] = set()
+        self.environment: dict[str, str] = {}
+        """The variables that `Sys.getenv` has read."""
 
     def evaluate(self, tree: Syntax) -> Vector:
         if tree.data == "name":
@@ -101,7 +103,7 @@ class Script:
         arguments = self._arguments(tree, ())[0]
         values = _limited(value for argument in arguments for value in argument)
         if name == "c":
-            return values
+            return of_one_type(values)
         if name == "getwd":
             return [str(self.folder)]
         if name == "sprintf":
@@ -111,14 +113,16 @@ class Script:
         if name in ("min", "max", "sum", "any", "all"):
             return [constant(Syntax("call", [tree.children[0], *map(Known, values)]))]
         if name == "ifelse" and len(arguments) == 3:
-            return [
-                None if test is None else a if test else b for test, a, b in _recycled(arguments)
-            ]
+            rows = list(_recycled(arguments))[: len(arguments[0])]
+            return of_one_type([None if test is None else a if test else b for test, a, b in rows])
         return self._elementwise(tree)
 
     def _fixed_call(self, name: str, given: Mapping[str, Value]) -> Vector:
         if name == "Sys.getenv":
-            return [os.environ.get(_text(given["x"]), given.get("unset", ""))]
+            if (value := os.environ.get(variable := _text(given["x"]))) is None:
+                return [given.get("unset", "")]
+            self.environment[variable] = value
+            return [value]
         if name == "normalizePath":
             return [os.path.realpath(self.folder / os.path.expanduser(_text(given["path"])))]
         first, last = (given["from"], given["to"]) if "to" in given else (1, given["from"])
@@ -128,8 +132,8 @@ class Script:
         step = as_integer(given["by"])
         if not step or step != given["by"] or (step * numbers.step < 0 and len(numbers) > 1):
             raise ScenarioError("seq() needs a whole step that leads to its end.")
-        # With a step, R gives doubles.
-        return _limited(map(float, numbers[:: abs(step)]))
+        is_integer = isinstance(first, int) and isinstance(given["by"], int)
+        return _limited(map(int if is_integer else float, numbers[:: abs(step)]))
 
     def _paste(self, tree: Syntax) -> Vector:
         (name,) = tokens(tree)

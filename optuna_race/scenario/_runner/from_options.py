@@ -8,11 +8,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._files.options import ScenarioOptions
 from optuna_race.scenario._runner.protocol import PLACEHOLDER, QUOTED_FIELD, Runner
 from optuna_race.scenario._space import ParameterSpace
-from optuna_race.scenario._text import did_you_mean, warn
-from optuna_race.scenario._words import needs_a_shell, split_words
+from optuna_race.scenario._text import did_you_mean, needs_a_shell, split_words, warn
 
 _REQUIRED = ("seed", "instance", "targetRunnerArgs")
 _PLACEHOLDERS = (*_REQUIRED, "configurationID", "instanceID", "bound", "targetRunner")
@@ -20,7 +19,9 @@ _IN_QUOTES = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""")
 _ACLIB_CMDLINE = "--instance {instance} --seed {seed} --config {targetRunnerArgs}"
 
 
-def runner_for(settings: Settings, space: ParameterSpace, folder: Path, capping: bool) -> Runner:
+def runner_for(
+    settings: ScenarioOptions, space: ParameterSpace, folder: Path, capping: bool
+) -> Runner:
     launcher = _launcher(settings)
     arguments = _arguments(settings, capping)
     names_runner = any(re.search(rf"{{({QUOTED_FIELD})?targetRunner}}", word) for word in arguments)
@@ -35,12 +36,13 @@ def runner_for(settings: Settings, space: ParameterSpace, folder: Path, capping:
         retries=settings["targetRunnerRetries"],
         timeout=settings["targetRunnerTimeout"] or None,
         bound_max=settings["boundMax"] or None,
+        capping=capping,
         needs_time=settings["maxTime"] > 0,
         min_time=settings["minMeasurableTime"],
     )
 
 
-def _program(settings: Settings, name: str, executable: bool = True) -> Path:
+def _program(settings: ScenarioOptions, name: str, executable: bool = True) -> Path:
     bare = settings.is_given(name) and not os.path.dirname(settings[name])
     on_path = shutil.which(settings[name]) if bare else None
     if on_path and not os.path.isfile(settings.base(name) / settings[name]):
@@ -55,7 +57,7 @@ def _program(settings: Settings, name: str, executable: bool = True) -> Path:
     return path
 
 
-def _launcher(settings: Settings) -> list[str]:
+def _launcher(settings: ScenarioOptions) -> list[str]:
     name = "targetRunnerLauncher"
     if not settings[name]:
         return []
@@ -67,7 +69,7 @@ def _launcher(settings: Settings) -> list[str]:
     raise settings.error(name, f"{name}: there is no program {settings[name]!r}.")
 
 
-def _arguments(settings: Settings, capping: bool) -> list[str]:
+def _arguments(settings: ScenarioOptions, capping: bool) -> list[str]:
     name, text = "targetCmdline", settings["targetCmdline"]
     if settings["aclib"]:
         if settings.is_changed(name):

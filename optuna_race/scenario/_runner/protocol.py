@@ -7,10 +7,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from optuna_race._core.log import logger
 from optuna_race._core.naming import configuration_id
@@ -21,7 +21,7 @@ from optuna_race.mpi._launcher import environment_outside_job
 from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._r.scalars import as_number, plain_number
 from optuna_race.scenario._space import ParameterSpace
-from optuna_race.scenario._words import split_words
+from optuna_race.scenario._text import split_words
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 QUOTED_FIELD = "quoted_"
@@ -44,6 +44,7 @@ class Runner:
     retries: int = 0
     timeout: float | None = None
     bound_max: float | None = None
+    capping: bool = False
     needs_time: bool = False
     min_time: float = 0.0
 
@@ -81,7 +82,15 @@ class Runner:
         command = self.command(config, instance, seed, context)
         if self.evaluator is not None:
             return self._call(command, self._read_time)
-        return self._call(command, self._read_aclib if self.aclib else self._read_cost)
+        result = self._call(command, self._read_aclib if self.aclib else self._read_cost)
+        if result.status != "timeout":
+            return result
+        # AClib also says TIMEOUT of a run that ran out of memory early, so its cost tells nothing.
+        if self.capping:
+            return Result(
+                max(cast(float, result.cost), context.bound or self.bound_max or 0), result.time
+            )
+        return replace(result, cost=math.inf)
 
     def evaluate(self, instance: Instance, seed: int, candidate: int, alive: list[int]) -> Result:
         ids = [str(configuration_id(number)) for number in (candidate, *alive)]
@@ -166,6 +175,9 @@ class Runner:
             raise ValueError("must print a JSON object with status, cost and runtime") from None
         if status not in ("SUCCESS", "SAT", "UNSAT", "TIMEOUT"):
             raise ValueError(f"reported the status {status}")
+        if status == "TIMEOUT":
+            time = self.bound_max if time is None else self._time(time)
+            return Result(cost if cost and math.isfinite(cost) else 0, time, status="timeout")
         if cost is None and time is None:
             raise ValueError("reported neither a cost nor a runtime")
         numbers = (time if cost is None else cost, time)

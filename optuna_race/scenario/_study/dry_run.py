@@ -9,9 +9,9 @@ from optuna_race._analysis.results import RaceSummary, races
 from optuna_race._frontends.optimize import optimize
 from optuna_race._workers.target import RunContext
 from optuna_race.scenario._files.instances import Instance
-from optuna_race.scenario._objective import ScenarioObjective
 from optuna_race.scenario._scenario import Scenario
-from optuna_race.scenario._search import Search
+from optuna_race.scenario._study.objective import ScenarioObjective
+from optuna_race.scenario._study.search import SearchSetup
 
 
 class DryRun(NamedTuple):
@@ -27,7 +27,7 @@ def _stop(config: Any, instance: Instance, seed: int, *, context: RunContext) ->
     raise _Stop(config, instance, seed, context)
 
 
-def dry_run(scenario: Scenario, search: Search) -> DryRun:
+def dry_run(scenario: Scenario, search: SearchSetup) -> DryRun:
     study = optuna.create_study(sampler=search.sampler, pruner=search.pruner)
     for config in scenario.initial:
         study.enqueue_trial(scenario.parameters._tuned(config))

@@ -8,12 +8,12 @@ from typing import Any
 
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
-from optuna_race.scenario._contents import Contents, Identity
+from optuna_race.scenario._definition import Definition
 from optuna_race.scenario._files.instances import Instance
-from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._files.options import sealed
 from optuna_race.scenario._space import ParameterSpace
-from optuna_race.scenario._text import ScenarioError, warn
-from optuna_race.scenario._words import split_words
+from optuna_race.scenario._study.contents import Contents, Identity
+from optuna_race.scenario._text import ScenarioError, split_words, warn
 
 SPACE = stored.SCENARIO
 START = "optuna_race:scenario:start"
@@ -28,22 +28,22 @@ class StudyDiffers(ScenarioError):
         self.difference = difference
 
 
-def is_of_first_release(attrs: Mapping[str, Any]) -> bool:
-    return SPACE in attrs and START not in attrs
-
-
-def check_study(scenario: Scenario, store: Store, seed: int | None = None) -> None:
+def check_study(scenario: Definition, store: Store, seed: int | None = None) -> None:
     """A new study takes note of the scenario, and any other is compared with it."""
     attrs, space = stored.read_attrs(store), description(scenario.parameters)
+    now = options_of(scenario)
     if SPACE not in attrs:
-        start = {"seed": seed, "options": options_of(scenario)}
-        stored.write_attr(store, START, start)
+        options = now | {"targetCmdline": sealed(now["targetCmdline"])}
+        stored.write_attr(store, START, {"seed": seed, "options": options})
         stored.write_attr(store, SPACE, space)
     elif attrs[SPACE] != space:
         raise StudyDiffers(f"the parameters have changed: {_first_difference(attrs[SPACE], space)}")
-    now = options_of(scenario)
     for name, value in attrs.get(START, {}).get("options", {}).items():
-        if now[name] != value:
+        if name == "targetCmdline":
+            # Format 2 stored the text itself.
+            if value != sealed(now[name]) and scenario.settings.masked(value) != now[name]:
+                raise StudyDiffers("it began with another targetCmdline")
+        elif now[name] != value:
             raise StudyDiffers(f"it began with {name} = {value!r}, and now it is {now[name]!r}")
     _check_instances(scenario, store, attrs)
 
@@ -61,13 +61,13 @@ def description(space: ParameterSpace) -> list[str]:
     return sorted(set(lines))
 
 
-def options_of(scenario: Scenario) -> dict[str, Any]:
+def options_of(scenario: Definition) -> dict[str, Any]:
     """Those that change what a run is. Programs go by name, so that they may move or be mended."""
     settings, runner = scenario.settings, scenario.runner
     return {
         "targetRunner": runner.path.name,
         "targetEvaluator": runner.evaluator.name if runner.evaluator else "",
-        "targetCmdline": " ".join(settings["targetCmdline"].split()),
+        "targetCmdline": " ".join(settings.masked(settings["targetCmdline"]).split()),
         "aclib": int(settings["aclib"]),
         "boundMax": settings["boundMax"],
         "capping": int(scenario.capping),
@@ -77,25 +77,30 @@ def options_of(scenario: Scenario) -> dict[str, Any]:
 
 
 def identities(
-    scenario: Scenario, store: Store, instances: Sequence[Instance], role: str
+    scenario: Definition, store: Store, instances: Sequence[Instance], role: str
 ) -> list[Identity]:
     """The study remembers the files' digests, apart for each `role`."""
     key = _DIGESTS.format(role)
     known = stored.read_attrs(store).get(key, {})
     contents = Contents(scenario.runner.folder, known)
-    found = [contents.identity(instance) for instance in instances]
+    found = [_masked(scenario, contents.identity(instance)) for instance in instances]
     if not contents.digests.keys() <= known.keys():
         stored.write_attr(store, key, contents.digests)
     return found
 
 
-def _check_instances(scenario: Scenario, store: Store, attrs: Mapping[str, Any]) -> None:
+def _masked(scenario: Definition, identity: Identity) -> Identity:
+    return identity | {"words": [*map(scenario.settings.masked, identity["words"])]}
+
+
+def _check_instances(scenario: Definition, store: Store, attrs: Mapping[str, Any]) -> None:
     now = identities(scenario, store, scenario.train, "train")
     setup, names = attrs.get(stored.SETUP), [instance.name for instance in scenario.train]
     old_names = [name for name, _ in setup["instances"]] if setup else names
     # Without a record, only the names can tell.
-    old = attrs.get(_INSTANCES, [None] * len(old_names))
-    if difference := next(_differences(old_names, old, names, now), None):
+    old = [x and _masked(scenario, x) for x in attrs.get(_INSTANCES, [None] * len(old_names))]
+    was, new = ([*map(scenario.settings.masked, each)] for each in (old_names, names))
+    if difference := next(_differences(was, old, new, now), None):
         raise StudyDiffers(difference)
     if _INSTANCES not in attrs:
         stored.write_attr(store, _INSTANCES, now)

@@ -11,7 +11,7 @@ from optuna_race._core.variant import Variant
 from optuna_race._frontends.pruners import FriedmanPruner, TTestPruner
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._variants.irace import Irace
-from optuna_race.scenario._files.options import Settings
+from optuna_race.scenario._files.options import ScenarioOptions
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._text import warn
 
@@ -27,7 +27,7 @@ _PLAN_FIELDS = {
 _CORRECTIONS: dict[str, Any] = {"t-test-bonferroni": "bonferroni", "t-test-holm": "holm"}
 
 
-class Search(NamedTuple):
+class SearchSetup(NamedTuple):
     """`budget` holds the keyword arguments of `optimize` that follow from the scenario."""
 
     variant: str
@@ -37,7 +37,7 @@ class Search(NamedTuple):
     budget: dict[str, Any]
 
 
-def search_for(scenario: Scenario, variant_name: str | None) -> Search:
+def search_for(scenario: Scenario, variant_name: str | None) -> SearchSetup:
     settings = scenario.settings
     variant = _variant(settings, variant_name or _variants.DEFAULT_VARIANT)
     if settings["nbConfigurations"] == 1:
@@ -48,10 +48,10 @@ def search_for(scenario: Scenario, variant_name: str | None) -> Search:
         seed=settings.seed,
     )
     test = scenario.test_type
-    return Search(variant.name, test, sampler, _pruner(settings, test), _budget(scenario))
+    return SearchSetup(variant.name, test, sampler, _pruner(settings, test), _budget(scenario))
 
 
-def _variant(settings: Settings, name: str) -> Variant:
+def _variant(settings: ScenarioOptions, name: str) -> Variant:
     if name == "irace":
         plan = {field: settings[key] for key, field in _PLAN_FIELDS.items()}
         for field in ("runs_per_race", "min_survivors"):
@@ -63,7 +63,7 @@ def _variant(settings: Settings, name: str) -> Variant:
     return _variants.VARIANTS[name]()
 
 
-def _pruner(settings: Settings, test: str) -> FriedmanPruner | TTestPruner:
+def _pruner(settings: ScenarioOptions, test: str) -> FriedmanPruner | TTestPruner:
     options = {
         "confidence": settings["confidence"],
         "first_test": settings["firstTest"] if settings.is_given("firstTest") else None,
@@ -93,7 +93,7 @@ def _budget(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def _check_budget(settings: Settings) -> None:
+def _check_budget(settings: ScenarioOptions) -> None:
     budgets = [name for name in ("maxExperiments", "minExperiments", "maxTime") if settings[name]]
     if not budgets:
         raise settings.error("", "there is no budget. Set maxExperiments or maxTime.")

@@ -22,13 +22,13 @@ from optuna_race._frontends.dashboard import show_results
 from optuna_race._study.migrations import OLD_DATA
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.stored import candidate_of, read_attrs
-from optuna_race.scenario._contents import digest_of
 from optuna_race.scenario._files.instances import Instance
-from optuna_race.scenario._identity import identities, options_of
-from optuna_race.scenario._objective import ScenarioObjective
-from optuna_race.scenario._results import Json, described, finite
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._space import ParameterSpace
+from optuna_race.scenario._study.contents import digest_of
+from optuna_race.scenario._study.identity import identities, options_of
+from optuna_race.scenario._study.objective import ScenarioObjective
+from optuna_race.scenario._study.results import Json, described, finite
 from optuna_race.scenario._text import warn
 
 

@@ -11,15 +11,15 @@ from optuna_race._frontends.objective import RaceObjective
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem
 from optuna_race._workers.target import Job, Outcome, Result
-from optuna_race.scenario._distinct import DistinctSpace
+from optuna_race.scenario._definition import Definition
 from optuna_race.scenario._files.instances import Instance
-from optuna_race.scenario._identity import check_study
-from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._study.distinct import DistinctSpace
+from optuna_race.scenario._study.identity import check_study
 
 
 @dataclass(frozen=True, kw_only=True)
 class _ScenarioProblem(Problem):
-    scenario: Scenario
+    scenario: Definition
 
     def check_study(self, store: Store) -> None:
         check_study(self.scenario, store)
@@ -35,7 +35,7 @@ class _ScenarioProblem(Problem):
         if run.status not in ("timeout", "capped") or outcome.status != "ok":
             return run
         assert outcome.costs is not None and self.cutoff is not None
-        if outcome.costs[0] < self.cutoff or not self.scenario.keeps_penalties:
+        if outcome.costs[0] < self.cutoff:
             return run
         # Whatever the bound was, the runner says that the run is lost. Without boundPar, irace
         # also leaves it to say how badly.
@@ -47,7 +47,7 @@ class _ScenarioProblem(Problem):
 class ScenarioObjective(RaceObjective):
     def __init__(
         self,
-        scenario: Scenario,
+        scenario: Definition,
         instances: Sequence[Instance],
         run: Callable[..., Result] | None = None,
     ) -> None:

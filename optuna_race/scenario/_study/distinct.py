@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from optuna_race._core.draws import Chooser, Configuration
 from optuna_race._core.runs.table import Point
 from optuna_race._study.optuna_internals import Picker
 from optuna_race._study.space import Space
 from optuna_race.scenario._runner.protocol import Runner
-from optuna_race.scenario._space import ParameterSpace
+from optuna_race.scenario._space import ParameterSpace, held
 
 
 class RoundedSpace(Space):
@@ -26,11 +26,13 @@ class RoundedSpace(Space):
         return super().attempt(lambda name, kind: self._rounded(name, kind, pick(name, kind)))
 
     def today(self, old: Configuration) -> Configuration | None:
-        # The first release stored reals as they were drawn.
+        # Format 1 stored reals as they were drawn.
         params = {n: self._rounded(n, old.distributions[n], x) for n, x in old.params.items()}
         return super().today(old._replace(params=params))
 
     def _rounded(self, name: str, distribution: BaseDistribution, value: Any) -> Any:
+        if isinstance(distribution, IntDistribution):
+            return held(value)
         if not isinstance(distribution, FloatDistribution) or name not in self._parameters:
             return value
         return self._parameters[name].rounded_within(value, (distribution.low, distribution.high))

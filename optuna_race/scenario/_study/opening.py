@@ -17,16 +17,14 @@ from optuna_race._study.journal import open_journal
 from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import problem_of
-from optuna_race.scenario._first_release import as_first_released
-from optuna_race.scenario._identity import (
+from optuna_race.scenario._scenario import Scenario
+from optuna_race.scenario._study.identity import (
     SPACE,
     START,
     StudyDiffers,
     check_study,
-    is_of_first_release,
 )
-from optuna_race.scenario._scenario import Scenario
-from optuna_race.scenario._search import Search
+from optuna_race.scenario._study.search import SearchSetup
 from optuna_race.scenario._text import ScenarioError, warn
 
 # How long another process may take between making a study and noting its seed.
@@ -34,7 +32,7 @@ _START_SECONDS = 5.0
 
 
 def open_study(
-    scenario: Scenario, search: Search, journal: Path | None, name: str | None
+    scenario: Scenario, search: SearchSetup, journal: Path | None, name: str | None
 ) -> tuple[optuna.Study, Scenario]:
     """The study to tune, and the scenario as that study reads it."""
     storage = open_journal(journal) if journal else optuna.storages.InMemoryStorage()
@@ -118,20 +116,18 @@ def earlier_studies(journal: Path, own: optuna.Study) -> list[optuna.Study]:
 
 def _checked(scenario: Scenario, study: optuna.Study) -> Scenario:
     attrs = _attrs(study)
-    if is_of_first_release(attrs):
-        scenario = as_first_released(scenario, attrs)
     check_study(scenario, Store(study), scenario.settings.seed)
     if stored.SETUP not in attrs:
         return scenario
     (own,) = attrs.get(stored.METHOD, {}).get("aggregates", ["mean"])
     if scenario.chosen_aggregate not in (None, own):
         raise StudyDiffers(f"it began with --aggregate {own}, not {scenario.chosen_aggregate}")
-    if own != scenario.aggregate and not is_of_first_release(attrs):
+    if own != scenario.aggregate:
         warn(f"the study {study.study_name!r} keeps the --aggregate {own} that it began with.")
     return dataclasses.replace(scenario, chosen_aggregate=own)
 
 
-def _check_setup(scenario: Scenario, search: Search, attrs: Mapping[str, Any]) -> None:
+def _check_setup(scenario: Scenario, search: SearchSetup, attrs: Mapping[str, Any]) -> None:
     """`optimize` would refuse too, but with advice for Python."""
     if stored.SETUP in attrs:
         setup = problem_of(scenario.objective).setup(stored.LOCK_STEP, search.variant, 0)
