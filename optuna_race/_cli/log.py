@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import re
 import sys
 import time
 from collections import Counter
@@ -13,27 +12,12 @@ from pathlib import Path
 
 import optuna
 
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._workers.command import CommandFailed
 from optuna_race.scenario._files.options import ScenarioOptions
 
 _ALL_SHOWN = 10
 _SHORTEST_SILENCE_SECONDS = 600
-# The library's advice names its functions and arguments.
-_ADVICE = {
-    r"Extending a finished study.*": "Extending a finished study.",
-    r"The best, with the value \S+, is": "The best is",
-    r'aggregate="geometric" or "rank"': "--aggregate geometric or rank",
-    r"optuna_race\.runs\(study\)": "`optuna-race export --csv FILE`",
-    r"enqueued trial\(s\)": "configuration(s) of configurationsFile",
-    r"run_ahead=True \(--run-ahead\)": "--run-ahead",
-}
-
-
-def for_the_command_line(text: str) -> str:
-    for pattern, replacement in _ADVICE.items():
-        text = re.sub(pattern, replacement, text)
-    return text
 
 
 class _Lines(logging.Filter):
@@ -49,8 +33,8 @@ class _Lines(logging.Filter):
         self._start = self._shown = time.monotonic()
 
     def filter(self, record: logging.LogRecord) -> bool:
+        record.args = tuple(x.command if isinstance(x, Wording) else x for x in record.args or ())
         if (series := getattr(record, "series", None)) is None:
-            record.msg, record.args = for_the_command_line(record.getMessage()), None
             return True
         self._counts[series] += 1
         count, now = self._counts[series], time.monotonic()

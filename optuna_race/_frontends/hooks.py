@@ -11,7 +11,7 @@ from optuna_race._core.lockstep.entrants import Entrant
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.scheduler import Hooks
 from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._core.runs.cautions import Cautions
 from optuna_race._core.runs.table import Run
 from optuna_race._frontends.messages import TRUST_ELITES, announce_race
@@ -80,10 +80,8 @@ class StudyHooks(Hooks):
     def race_began(self, race: RaceRecord) -> None:
         if self._finished_before:
             self._finished_before = False
-            logger.warning(
-                "Extending a finished study: its elites go on as new trials. "
-                f"{TRUST_ELITES} an earlier winner."
-            )
+            more = Wording(f": its elites go on as new trials. {TRUST_ELITES} an earlier winner")
+            logger.warning("Extending a finished study%s.", more)
 
     def race_ended(self, race: RaceRecord) -> None:
         announce_race(self._state, race, self._max_runs, self._problem.naming)

@@ -6,7 +6,7 @@ import time
 from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._core.naming import Naming
 from optuna_race._core.text import shown
 from optuna_race._study import stored
@@ -63,10 +63,10 @@ def announce_winners(
     else:
         cost, _, winner = min(ranked)
         verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
-        logger.info(
-            f"Finished with {len(valued)} elite(s). The best, with the value "
-            f"{shown(signs[0] * cost)}, is {_described(state, winner, naming)}.{verdict}{load}"
-        )
+        # A command prints its own table of values.
+        value = Wording(f", with the value {shown(signs[0] * cost)},")
+        best = f"{_described(state, winner, naming)}.{verdict}{load}"
+        logger.info("Finished with %d elite(s). The best%s is %s", len(valued), value, best)
 
 
 class Load:

@@ -18,7 +18,7 @@ from optuna_race._core.lockstep.capping import Capping
 from optuna_race._core.lockstep.entrants import Entrant
 from optuna_race._core.lockstep.scheduler import Scheduler, Tuning
 from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.runs.table import Run
 from optuna_race._core.variant import SamplerSettings
@@ -209,7 +209,8 @@ def _check_end(state: RaceState, reader: StudyReader, n_waiting: int) -> None:
             "the budget leaves no room for another race. Raise the budget, or undo the change."
         )
     if n_waiting:
-        logger.warning(f"{n_waiting} enqueued trial(s) wait for a larger budget.")
+        what = Wording("enqueued trial(s)", "configuration(s) of configurationsFile")
+        logger.warning("%d %s wait for a larger budget.", n_waiting, what)
 
 
 def _checked_sampler(study: Study) -> RaceSampler:

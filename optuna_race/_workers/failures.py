@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.outage import Outage
 from optuna_race._core.runs.table import Run, broke
@@ -32,13 +32,14 @@ class FailureLog:
         self._kinds.add(kind)
         self._count += 1
         if novel or self._count <= _MAX_LOGGED:
-            if novel and outcome.raised:
+            if outcome.raised and (novel or outcome.raised.explains_itself):
                 reason = f"{outcome.raised.summary}\n{outcome.raised.trace}".rstrip()
             name = self._names[run.instance]
             who = self._naming(run.trial, run.candidate).capitalize()
             logger.warning(f"{who} ranks last on {name!r} with seed {run.seed}: {reason}")
         if self._count == _MAX_LOGGED:
-            logger.warning("More failures like these show only in optuna_race.runs(study).")
+            where = Wording("optuna_race.runs(study)", "`optuna-race report JOURNAL --csv FILE`")
+            logger.warning("More failures like these show only in %s.", where)
 
     def last_error(self, note: str) -> BaseException:
         """The target's own exception, if it raised one."""

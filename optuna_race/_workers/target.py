@@ -87,9 +87,14 @@ class Raised:
             return cls(exception, summary, details)
         return cls(exception, summary, "".join(traceback.format_exception(exception)).rstrip())
 
+    @property
+    def explains_itself(self) -> bool:
+        """Its ``trace`` is the rest of its message, and no traceback."""
+        return isinstance(self._exception, RunFailed)
+
     def exception(self) -> BaseException:
         exception = self._exception or RuntimeError(self.summary)
-        if exception.__traceback__ is None and self.trace:
+        if exception.__traceback__ is None and self.trace and not self.explains_itself:
             exception.add_note(f"On the worker:\n{self.trace}")
         return exception
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_race._core.log import logger
+from optuna_race._core.log import Wording, logger
 from optuna_race._core.runs.aggregates import Aggregate
 from optuna_race._core.runs.table import RunTable
 
@@ -17,6 +17,10 @@ _NEARLY_ALL = 0.95
 _MIN_COMPANY = 4
 _FAR_ABOVE = 5
 _MANY_INSTANCES = 40
+_OTHER_AGGREGATES = Wording(
+    ' With aggregate="geometric" or "rank", every instance counts alike.',
+    " With a scenario's --aggregate geometric or rank, every instance counts alike.",
+)
 
 
 class Cautions:
@@ -43,9 +47,11 @@ class Cautions:
                 self._means = []
                 names = " and ".join(repr(self._names[instance]) for instance in found[0])
                 logger.warning(
-                    f"About {found[1]:.0%} of the mean cost comes from {names}, so the winner will "
-                    'suit that above all. With aggregate="geometric" or "rank", every instance '
-                    "counts alike."
+                    "About %s of the mean cost comes from %s, so the winner will suit that above "
+                    "all.%s",
+                    f"{found[1]:.0%}",
+                    names,
+                    _OTHER_AGGREGATES,
                 )
                 return
 
