@@ -92,7 +92,7 @@ def _add_solver_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_tuning_arguments(parser: argparse.ArgumentParser, answer: str) -> None:
     budget = parser.add_mutually_exclusive_group().add_argument
-    text = "the whole command's wall time, as in 90s, 10m or 2h (default: at most 10m)"
+    text = "the whole command's wall time, as in 90s or 2h (default: 10m, or 1000 quick runs)"
     budget("--time", type=_seconds, help=text)
     budget("--max-runs", type=partial(_count, most=10**9), metavar="N", help="runs of the search")
     add = parser.add_argument

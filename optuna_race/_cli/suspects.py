@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
 from optuna_race._core.runs.table import Run
-from optuna_race._core.text import shown
+from optuna_race._core.text import counted, shown
 
 _MOST_NAMED = 3
 _KINDS = {"failed": "crashed or failed", "rejected": "gave a wrong answer"}
-
-
-class Suspect(NamedTuple):
-    """Of the configurations with ``setting``, ``n_bad`` had such a run and ``n_good`` had none."""
-
-    setting: str
-    n_bad: int
-    n_good: int
 
 
 def suspects(runs: Sequence[Run], params: Mapping[int, Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -36,7 +28,7 @@ def suspects(runs: Sequence[Run], params: Mapping[int, Mapping[str, Any]]) -> li
         if own:
             named = _named([params[c] for c in sorted(bad)], [params[c] for c in good - bad])
             counts = {"n_runs": len(own), "n_configurations": len({run.candidate for run in own})}
-            found.append({"status": status, **counts, "settings": [s._asdict() for s in named]})
+            found.append({"status": status, **counts, "settings": [*named]})
     return found
 
 
@@ -46,13 +38,12 @@ def described(entry: Mapping[str, Any]) -> str:
         "that worked."
         for s in entry["settings"]
     ]
-    return (
-        f"{entry['n_runs']} run(s) of {entry['n_configurations']} configuration(s) "
-        f"{_KINDS[entry['status']]}.{''.join(shared) or ' No setting stands out among them.'}"
-    )
+    whose = counted(entry["n_configurations"], "configuration")
+    text = f"{counted(entry['n_runs'], 'run')} of {whose} {_KINDS[entry['status']]}."
+    return text + ("".join(shared) or " No setting stands out among them.")
 
 
-def _named(bad: list[Mapping[str, Any]], good: list[Mapping[str, Any]]) -> Iterator[Suspect]:
+def _named(bad: list[Mapping[str, Any]], good: list[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
     """The setting that Fisher's test finds the most telling, and then the same for the rest."""
     for _ in range(_MOST_NAMED):
         if not bad or not (settings := dict(_settings(bad, good))):
@@ -66,7 +57,8 @@ def _named(bad: list[Mapping[str, Any]], good: list[Mapping[str, Any]]) -> Itera
         only_one_parts = len({text.split()[0] for text in np.array([*settings])[parts]}) == 1
         if chances[best] * len(settings) > 0.05 and not (good and only_one_parts):
             return
-        yield Suspect([*settings][best], int(n_bad[best]), int(n_with[best] - n_bad[best]))
+        n_good = int(n_with[best] - n_bad[best])
+        yield {"setting": [*settings][best], "n_bad": int(n_bad[best]), "n_good": n_good}
         bad = [params for params, own in zip(bad, has[best], strict=False) if not own]
 
 

@@ -28,7 +28,7 @@ from optuna_race._workers.command import (
     Ended,
     status_text,
 )
-from optuna_race._workers.target import Result, RunContext
+from optuna_race._workers.target import Abort, Result, RunContext
 from optuna_race.mpi._launcher import environment_outside_job
 
 _SCRIPTS = (".py", ".sh", ".jar", ".r", ".jl", ".js", ".pl", ".rb")
@@ -93,6 +93,10 @@ def _program_files(line: Template) -> list[Path]:
     return [Path(word) for word in (found, *scripts) if word and os.path.isfile(word)]
 
 
+def _stamp(path: str) -> float | None:
+    return os.path.getmtime(path) if os.path.exists(path) else None
+
+
 @dataclass(frozen=True)
 class _Runner:
     line: Template
@@ -115,7 +119,10 @@ class _Runner:
                 max_output=_MOST_CHECKED_BYTES if self.check else math.inf,
                 copy_to=output,
             )
-            ended = command.run()
+            before, ended = _stamp(instance), command.run()
+            if _stamp(instance) != before:
+                cause = f"the program changed or removed {instance}. Make it write elsewhere."
+                raise Abort from ValueError(cause)
             if ended.cut_short == "time" and self.cost != "output":
                 return Result(bound, status="timeout")
             cost = self._cost(command, ended)

@@ -286,7 +286,9 @@ class _Tuning:
         instances = self._held_out or self._training
         n_pairs = max(len(instances), min(_ENOUGH_PAIRS, max(10, (self._max_runs or 0) // 5)))
         if not self._max_runs:
-            affordable = self._seconds_left() / (2 * self._run_seconds(timing))
+            # A search that has overrun must not leave the verdict without evidence.
+            left = max(self._seconds_left(), self._closing_seconds(timing) / 3)
+            affordable = left / (2 * self._run_seconds(timing))
             n_pairs = int(min(max(affordable, 2), _MOST_PAIRS))
         instances = instances[:n_pairs]
         logger.info(f"Comparing the winner with the baseline on {len(instances)} instance(s).")

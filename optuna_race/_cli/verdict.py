@@ -12,7 +12,7 @@ from optuna_race._analysis.validate import Validation
 from optuna_race._cli.printing import table
 from optuna_race._core.runs.table import has_cost
 from optuna_race._core.statistics.interval import margin_of_error
-from optuna_race._core.text import shown
+from optuna_race._core.text import counted, shown
 
 
 def compared(found: Validation, is_time: bool) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def described(result: Mapping[str, Any]) -> str:
         return "There is no baseline, so the winner has not been compared with one."
     if (test := result["comparison"]) is None:
         return "The defaults stand: nothing has beaten them."
-    where = f"{test['n_runs']} runs on {test['n_instances']} {test['on']} instance(s)"
+    where = f"{test['n_runs']} runs on {counted(test['n_instances'], test['on'] + ' instance')}"
     if test["verdict"] in ("gave a wrong answer", "fails more often"):
         return f"The defaults stand: in {where}, the best other setting {test['verdict']}."
     numbers = {name: f"{x:.3g}" if isinstance(x, float) else "unknown" for name, x in test.items()}

@@ -15,7 +15,7 @@ import optuna_race
 from optuna_race._cli.placeholders import Template
 from tests.scenario.folders import COMMAND, has_ended, wait_until
 
-SEED = os.environ.get("TEST_SEED", "0")
+SEED = "0"
 LEVEL = "{level:1..9=9}"
 
 
@@ -220,6 +220,7 @@ def test_the_cost_is_the_last_number(tune, printed, cost):
     ("body", "flags", "message"),
     [
         ("echo no licence >&2; exit 3", (), "no licence"),
+        ('rm "$2"; echo 1', (), "changed or removed data/"),
         ("echo step 5: nan", (), "finite number"),
         ("echo 1", ("--check", "false"), "rejected"),
         ("echo 1", ("--check", "no-such-check"), "no program 'no-such-check'"),
