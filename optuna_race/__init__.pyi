@@ -1,6 +1,7 @@
 from . import mpi as mpi
 from . import scenario as scenario
 from . import sklearn as sklearn
+from . import solvers as solvers
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
 from ._analysis.copies import copy_estimates as copy_estimates

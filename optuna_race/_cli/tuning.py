@@ -102,6 +102,9 @@ class Subject(abc.ABC):
         """A trial's parameters as the program gets them."""
         return dict(params)
 
+    def timed(self, timing: Timing, instances: Sequence[Any]) -> None:  # noqa: B027
+        """Hear of the baseline's first runs, also when they were made before a resume."""
+
     def reviewed(self, made: Sequence[Run], instances: Sequence[Any]) -> list[Run]:
         """The runs, with those rejected whose answers other runs have since proved wrong."""
         return list(made)
@@ -182,6 +185,7 @@ class _Tuning:
         verb = "Resuming" if self._recall("timing") else "Starting"
         logger.info(f"{verb} the study {study.study_name!r} in {_journal(self._arguments)}.")
         timing = self._timing()
+        subject.timed(timing, self._training)
         logger.info(
             f"Tuning on {len(self._training)} instance(s), with {len(self._held_out) or 'none'} "
             f"held out. A run may take {timing.limit:g} s."

@@ -1,0 +1,60 @@
+"""An objective that compares every answer with the best known, in the driver's process."""
+
+import os
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from optuna_race._core.runs.table import Run
+from optuna_race._frontends.objective import RaceObjective
+from optuna_race._study import stored
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.problem import Problem
+from optuna_race._workers.target import Job, Outcome, Raised
+from optuna_race.solvers._answers import Answers
+from optuna_race.solvers._process import SolverFailed
+from optuna_race.solvers._space import SolverSpace
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CheckedProblem(Problem):
+    answers: Answers
+    solver_space: SolverSpace
+    remembers: bool
+
+    def check_study(self, store: Store) -> None:
+        """A resumed study knows all that its runs have found."""
+        if began := stored.read_attrs(store).get(stored.SETUP):
+            # First, since the answers for other models must not be taken in.
+            stored.check_setup(began, self.setup(began["loop"], None, 0, **began["options"]))
+        for trial in store.trials():
+            for run in stored.runs_of(trial):
+                changes = self.solver_space.changes(trial.params)
+                self.answers.note(changes, self.instances[run.instance], run.metrics)
+
+    def on(self, instances: list[Any]) -> Problem:
+        return replace(self, instances=instances)
+
+    def settle(self, job: Job, outcome: Outcome, trial: int, race: int, n_objectives: int) -> Run:
+        model, metrics = os.fspath(self.instances[job.context.instance_index]), outcome.metrics
+        self.answers.note(job.config, model, metrics or {})
+        wrong_on = model if self.answers.refutes(model, metrics or {}) else None
+        if wrong_on := wrong_on or (self.remembers and self.answers.wrong_on(job.config)):
+            error = SolverFailed(f"a known solution of {wrong_on} contradicts its answer there")
+            outcome = outcome._replace(status="rejected", costs=None, raised=Raised.of(error))
+        return super().settle(job, outcome, trial, race, n_objectives)
+
+
+def checked(
+    objective: RaceObjective,
+    answers: Answers,
+    space: SolverSpace,
+    options: dict[str, Any],
+    remembers: bool,
+) -> RaceObjective:
+    """If it ``remembers``, the next run of a configuration that proved wrong is rejected too."""
+    usual = {field.name: getattr(objective._problem, field.name) for field in fields(Problem)}
+    usual["fixed_options"] = options
+    objective._problem = _CheckedProblem(
+        **usual, answers=answers, solver_space=space, remembers=remembers
+    )
+    return objective
