@@ -29,7 +29,7 @@ _SIMPLEX = {
     "simplex_price_strategy": one_of(0, 1, 2, 3),
     "simplex_update_limit": log(50, 10_000),
 }
-# `mip_lp_solver` is left out: "ipm" gives false optima.
+# `mip_lifting_for_probing` is left out: it gives false optima.
 KNOBS = {
     "any": {"presolve": one_of("choose", "off"), **unless("presolve", "off", _PRESOLVE)},
     "integer": {
@@ -37,7 +37,7 @@ KNOBS = {
         **switches("mip_root_presolve_only mip_find_analytic_centre"),
         **switches(" ".join(f"mip_heuristic_run_{name}" for name in _HEURISTICS)),
         "mip_heuristic_effort": log(0.001, 1),
-        "mip_lifting_for_probing": one_of(-1, 0, 1, 2),
+        "mip_lp_solver": one_of("choose", "ipm"),
         "mip_pscost_minreliable": linear(0, 16),
         "mip_lp_age_limit": log(1, 100),
         "mip_pool_age_limit": log(1, 300),

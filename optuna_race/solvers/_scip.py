@@ -87,7 +87,7 @@ def names_in(text: str) -> set[str]:
     for number, name, value in assignments(text):
         if name not in known:
             raise ValueError(f"line {number}: SCIP has no parameter {name!r}")
-        if not re.fullmatch(_FORMS.get(type(known[name]), r'\w|".*') + r"(\s+fix)?", value):
+        if not re.fullmatch(_FORMS.get(type(known[name]), r'(\w|".*)') + r"(\s+fix)?", value):
             raise ValueError(f"line {number}: {name} takes a value like {known[name]!r}")
     return {name for _, name, _ in assignments(text)}
 

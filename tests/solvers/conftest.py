@@ -46,11 +46,11 @@ def models(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(capsys):
-    """Gives the result as JSON, or the error, and keeps the log as `.log`."""
+    """Gives the result as JSON, or the error."""
 
     def run(*words):
         status = main(["solver", *map(str, words), "--json"])
-        out, run.log = capsys.readouterr()
-        return run.log if status else json.loads(out)
+        out, error = capsys.readouterr()
+        return error if status else json.loads(out)
 
     return run

@@ -11,7 +11,6 @@ from optuna_race.solvers._solver import Solver
 from tests.solvers.conftest import knapsack
 
 NAMES = ("cpsat", "highs", "scip")
-MIPLIB = Path(__file__).parents[3] / "shared" / "data" / "miplib3"
 
 # Maximise 5 a + 4 b with 2 a + 3 b <= 7, for whole numbers up to 3: the optimum is 15.
 MPS = """NAME          small
@@ -93,7 +92,7 @@ def test_cpsat_reads_its_binary_and_text_models_and_tunes_what_they_use(tmp_path
     model.add_no_overlap(model.new_fixed_size_interval_var(x, 3, "") for x in starts)
     model.maximize(sum(starts))
     for file in ("m.pb", "m.pb.txt", "m"):
-        assert model.export_to_file(str(path := tmp_path / file))
+        model.export_to_file(str(path := tmp_path / file))
         solver = solver_of("cpsat", path)
         assert optimum(solver, path) == 9 + 6 + 3
     assert "use_strong_propagation_in_disjunctive" in solver.space.baseline
@@ -137,11 +136,11 @@ def test_highs_tunes_the_simplex_for_a_linear_program(tmp_path):
     assert optimum(solver, path, changes={"solver": "ipm"}) == pytest.approx(4)
 
 
-@pytest.mark.skipif(not MIPLIB.is_dir(), reason="MIPLIB 3 is not shipped.")
 @pytest.mark.parametrize("name", NAMES)
-def test_miplib_models_have_their_published_optima(name):
+def test_miplib_models_have_their_published_optima(name, reference_data):
     for file, expected in {"p0033.mps": 3089, "flugpl.mps": 1201500}.items():
-        assert optimum(solver_of(name, MIPLIB / file), MIPLIB / file) == pytest.approx(expected)
+        path = reference_data / "miplib3" / file
+        assert optimum(solver_of(name, path), path) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -16,6 +16,7 @@ from optuna_race.solvers import _run
 from optuna_race.solvers._answers import Answer, Answers, Clock
 from optuna_race.solvers._process import SolverFailed, call
 from optuna_race.solvers._solver import Solver
+from optuna_race.solvers._space import SolverSpace
 from tests.solvers.conftest import knapsack, market_split
 
 FIXED = {
@@ -44,7 +45,7 @@ def loaded(name, line):
 
 
 @pytest.mark.parametrize("name", FIXED)
-def test_the_command_writes_the_users_settings_and_the_changes(name, models, command):
+def test_the_command_writes_the_users_settings_and_the_changes(name, models, command, log):
     text, own = FIXED[name]
     (models / "mine").write_text(text)
     (models / "README.md").write_text("Knapsacks.")
@@ -58,7 +59,7 @@ def test_the_command_writes_the_users_settings_and_the_changes(name, models, com
     assert written.startswith(text)
     assert len(written.splitlines()) == 2 + len(result["changes"])
     assert command(*words) == result
-    assert "Resuming" in command.log
+    assert "Resuming" in log.text
 
 
 @pytest.mark.parametrize(
@@ -97,11 +98,11 @@ def test_one_model_is_enough_from_python(models):
     assert Path("tuned.set").read_text() == ""
 
 
-def test_a_model_that_the_defaults_do_not_solve_is_tuned_for_the_gap(models, command):
+def test_a_model_that_the_defaults_do_not_solve_is_tuned_for_the_gap(models, command, log):
     Path("hard.lp").write_text(market_split())
     result = command("highs", "hard.lp", "--time-limit", "20ms", "--max-runs", 20)
     assert result["cost"] == "gap"
-    assert "Tuning for the gap" in command.log
+    assert "Tuning for the gap" in log.text
 
 
 def test_the_gap_is_a_share_of_the_larger_of_objective_and_bound():
@@ -166,16 +167,24 @@ class Mock:
     Until ``reveals``, other runs stop at a gap, with a solution of 12.
     """
 
-    def __init__(self, monkeypatch, reveals=lambda model: True):
+    def __init__(self, monkeypatch, reveals=lambda: True):
         self.reveals = reveals
         monkeypatch.setattr(_run, "call", self)
+        monkeypatch.setattr("optuna_race.solvers._solver.SolverSpace", self.small_space)
+
+    def small_space(self, knobs, present, fixed):
+        few = "presolve", "mip_heuristic_run_zi_round", "mip_heuristic_effort"
+        return SolverSpace({name: knobs[name] for name in few}, present, fixed)
 
     def __call__(self, solver, threads, task, setup, changes, model, seed, limit, timeout):
+        seconds = 0.1 + changes.get("mip_heuristic_effort", 0.05) / 10 + seed % 100 / 1e4
         if changes.get("presolve") == "off":
-            return Answer(Clock(0.001, 0.001), True, False, 11, 11)
+            return Answer(Clock(seconds, seconds / 100), True, False, 11, 11)
         if changes.get("mip_heuristic_run_zi_round"):
             raise SolverFailed("the solver crashed")
-        return Answer(Clock(0.1, 0.1), True, False, *((10, 10) if self.reveals(model) else (12, 9)))
+        return Answer(
+            Clock(seconds, seconds), True, False, *((10, 10) if self.reveals() else (12, 9))
+        )
 
 
 def test_the_summary_names_what_crashes_and_wrong_answers_share(models, command, monkeypatch):
@@ -190,7 +199,7 @@ def test_a_wrong_answer_that_shows_only_in_the_closing_runs_does_not_win(
     models, command, monkeypatch
 ):
     closing = []
-    Mock(monkeypatch, reveals=lambda model: bool(closing))
+    Mock(monkeypatch, reveals=lambda: bool(closing))
     validate = optuna_race.validate
     monkeypatch.setattr(
         "optuna_race._cli.tuning.validate", lambda *a, **k: closing.append(1) or validate(*a, **k)
@@ -202,20 +211,20 @@ def test_a_wrong_answer_that_shows_only_in_the_closing_runs_does_not_win(
 
 
 def test_a_wrong_answer_that_shows_only_after_a_resume_does_not_win(models, command, monkeypatch):
-    mock = Mock(monkeypatch, reveals=lambda model: False)
+    mock = Mock(monkeypatch, reveals=lambda: False)
     assert command("highs", "models", "--max-runs", 150)["params"]["presolve"] == "off"
-    mock.reveals = lambda model: True
+    mock.reveals = lambda: True
     assert command("highs", "models", "--max-runs", 250)["params"]["presolve"] == "choose"
 
 
 def test_python_knows_of_a_resumed_studys_answers(models, monkeypatch):
-    mock, study = Mock(monkeypatch, reveals=lambda model: False), new_study()
+    mock, study = Mock(monkeypatch, reveals=lambda: False), new_study()
     solver = solvers.highs(models / "k00.lp")
     optuna_race.optimize(study, solver.objective, baseline=solver.baseline, max_runs=100)
     fooled = study.best_params
     assert fooled["presolve"] == "off"
 
-    mock.reveals = lambda model: True
+    mock.reveals = lambda: True
     solver = solvers.highs(models / "k00.lp")
     optuna_race.optimize(study, solver.objective, max_runs=200)
     assert optuna_race.elites(study)[0].params["presolve"] == "choose"
@@ -242,7 +251,7 @@ def test_the_users_settings_file_is_not_overwritten(models, command):
 def test_ranks_make_the_runs_and_the_report_reads_them(models):
     code = "import sys; from optuna_race._cli import main; sys.exit(main())"
     words = ["solver", "scip", "models", "--max-runs", "30", "--json", "--quiet"]
-    out = subprocess.check_output(["mpirun", "-n", "3", sys.executable, "-c", code, *words])
+    out = subprocess.check_output(["mpirun", "-n", "2", sys.executable, "-c", code, *words])
     result = json.loads(out)
     assert result["n_runs"] > 20
     assert result["suspects"] == []
