@@ -69,7 +69,7 @@ class Ablation(Summary):
         for before, step in pairwise(self.steps):
             first, *rest = changes(before, step)
             own = gain_cells(step.own_gain, step.own_low, step.own_high)
-            numbers = [self.text(step.value, step), self.text(step.gain, step), *own]
+            numbers = [self.text(step.value), self.text(step.gain), *own]
             rows.append([first, *numbers, "" if step.clear else "no clear change"])
             rows += [[f"  with {change}", "", "", "", "", ""] for change in rest]
         return rows

@@ -35,7 +35,7 @@ from optuna_race._workers.pool import Workers, open_workers, perform_all
 from optuna_race._workers.target import Job, RunContext, own_copy
 
 _PROBES = 2
-_MAX_NAMED = 6
+_MAX_NAMED = 4
 # A difference below this share of the values is the noise of floating point.
 _NOISE = 1e-12
 _MEASURES = {"rank": "mean rank", "geometric": "geometric mean cost", CUSTOM: "value"}
@@ -110,7 +110,8 @@ class HeldOut:
             return "baseline", "the baseline"
         if name := self.name(params):
             return f"{name} (given baseline)", name
-        values = [f"{name} = {shown(value)}" for name, value in params.items()]
+        names = sorted(params, key=lambda name: params[name] == (own or {}).get(name))
+        values = [f"{name} = {shown(params[name])}" for name in names]
         listed = ", ".join(values[:_MAX_NAMED] + ["..."] * (len(values) > _MAX_NAMED))
         return "given baseline" if own else "baseline", f"the given baseline ({listed})"
 

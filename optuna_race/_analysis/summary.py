@@ -109,7 +109,7 @@ class Summary:
     @property
     def heading(self) -> str:
         each = f", with {counted(self.n_slots, 'run')} {self.EACH}" * bool(self.n_slots)
-        flattery = " A gain there may not hold on new instances." * bool(self.n_trained)
+        flattery = "\nA gain there may not hold on new instances." * bool(self.n_trained)
         return f"On {self.where}{each}.{flattery}"
 
     @property
@@ -124,13 +124,11 @@ class Summary:
         """With its header."""
         raise NotImplementedError
 
-    def text(self, number: Any, entry: Entry | None = None) -> str:
-        """Rounded to the ``entry``'s interval, or else to the narrowest one."""
-        if number is None:
-            return ""
-        entries = [e for e in ([entry] if entry else self.rows) if e.low is not None]
-        margins = np.fmin.reduce([np.subtract(e.high, e.low) / 2 for e in entries] or [0.0])
-        return text_of(number, margins)
+    def text(self, number: Any) -> str:
+        """Rounded so that a column shows what its narrowest interval tells apart."""
+        ends = [pair for e in self.rows for pair in ((e.high, e.low), (e.own_high, e.own_low))]
+        margins = [np.subtract(high, low) / 2 for high, low in ends if high != low]
+        return "" if number is None else text_of(number, np.fmin.reduce(margins or [0.0]))
 
     def __str__(self) -> str:
         parts = [

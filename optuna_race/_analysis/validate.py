@@ -148,8 +148,10 @@ def compare(
     # Bonferroni: of many elites, one would look better by chance.
     level = 1 - (1 - confidence) / (len(trials) * len(held_out.signs))
     gains = held_out.gains(candidates, [(index, -1) for index in range(len(trials))], level)
+    own = baseline_params(held_out.study, held_out.problem, None)
     for row, (gain, low, high) in zip(rows, gains, strict=True):
         row |= {"gain": gain, "low": low, "high": high}
+        row["label"] += " (the study's baseline)" * (row["params"] == own != baseline)
     label, against = held_out.called(baseline)
     *entries, last = held_out.entries(
         candidates, [*rows, {"params": dict(baseline), "label": label}]

@@ -40,7 +40,7 @@ def _result(summary: Json) -> str:
 def training_rows(summary: Json) -> list[list[str]]:
     """A column for each elite, so that a hundred parameters still fit the screen."""
     elites = summary["elites"]
-    rows = [["configuration", *(str(elite["id"]) for elite in elites)]]
+    rows = [["configuration", *(heading(elite, None) for elite in elites)]]
     score = _SCORES.get(summary["aggregate"])
     # The rank of a lone elite says nothing.
     if score and all(elite["score"] is not None for elite in elites) and len(elites) > 1:
@@ -67,8 +67,9 @@ def tested(test: Json | None) -> list[Json]:
 
 
 def heading(entry: Json, test: Json | None) -> str:
-    baseline = test and test.get("baseline")
-    return f"{entry['id']}{' (baseline)' * bool(baseline and baseline['id'] == entry['id'])}"
+    baseline = test and test["baseline"]
+    is_baseline = baseline["id"] == entry["id"] if baseline else entry.get("is_baseline")
+    return f"{entry['id']}{' (baseline)' * bool(is_baseline)}"
 
 
 def _costs(test: Json) -> str:

@@ -1,5 +1,6 @@
 """What people ask after tuning, answered in plain text for the report and the dashboard's note."""
 
+import datetime
 from collections.abc import Callable, Iterator
 
 from optuna.trial import TrialState
@@ -28,7 +29,7 @@ def answers(view: View) -> dict[str, str]:
     return {
         question: " ".join(
             (f"For {name}: " if len(view.signs) > 1 else "") + answer(view, objective)
-            for objective, name in enumerate(view.cost_names)
+            for objective, name in enumerate(view.nouns)
         )
         for question, answer in questions.items()
     }
@@ -47,11 +48,11 @@ def headline(view: View) -> str:
         return f"The study has {counted(len(view.elites), 'elite')}, which are its best trade-offs."
     value, low, high = estimator.of(estimator.elites[0], 0)
     text = (
-        f"{view.name_of(estimator.elites[0]).capitalize()} {'wins' if view.finished else 'leads'}."
+        f"{view.name(view.elites[0].number).capitalize()} {'wins' if view.finished else 'leads'}."
     )
     text += f" Its {view.measure(0)} over all training instances is "
     if low == high:
-        return f"{text}exactly {value:.6g} ({view.better(0)})."
+        return f"{text}exactly {rounded(value)} ({view.better(0)})."
     return f"{text}about {with_interval(value, low, high)}; {view.better(0)}."
 
 
@@ -69,6 +70,13 @@ def spending(view: View) -> str:
     if "timeout" in limits:
         parts.append(f"a time limit of {amount(limits['timeout'])} seconds")
     return ", ".join(parts)
+
+
+def updated(view: View) -> str:
+    """A finished study gives the time of its end, so that showing it again changes nothing."""
+    ends = [trial.datetime_complete for trial in view.trials if trial.datetime_complete]
+    moment = max(ends) if view.finished else datetime.datetime.now()
+    return f"Last updated {moment.astimezone():%Y-%m-%d %H:%M:%S %Z}."
 
 
 def cautions(view: View) -> Iterator[str]:
@@ -184,7 +192,7 @@ def _good_values(view: View, objective: int) -> str:
     parts = [f"{e.name} {_good_settings(e)}" for e in _clear_effects(view, objective)]
     if not parts:
         return "No value is clearly better than another."
-    return f"Near the best candidate, the cost is best with {'; '.join(parts)}."
+    return f"Near the best candidate, the {view.nouns[objective]} is best with {'; '.join(parts)}."
 
 
 def _good_settings(effect: Effect) -> str:

@@ -56,11 +56,11 @@ def draw_comparison(view: View, fewest: int = 1) -> Sheet:
     if len(view.objectives) == 1:
         own = gains[:, view.objectives[0]]
         note += f" It is better on {(own > 0).sum()} and worse on {(own < 0).sum()}."
-    title = f"{name.capitalize()} against {label(found.against, 60)}"
-    sheet = Sheet(title, note, n_panels=len(view.objectives), panel_height=260, gap=130)
+    title = f"{name.capitalize()} against {found.against.partition(' (')[0]}"
+    sheet = Sheet(label(title, 80), note, n_panels=len(view.objectives), panel_height=260, gap=130)
     for index, objective in enumerate(view.objectives):
         costs, gain = found.costs[:, :, objective], gains[:, objective]
-        y_axis = titled(f"gain in {label(view.cost_names[objective], 20)}", zeroline=True)
+        y_axis = titled(f"gain in {label(view.nouns[objective], 20)}", zeroline=True)
         if costs.min() > 0:
             gain = gain / costs.max(axis=1)
             y_axis |= {"tickformat": "+.3~%"}

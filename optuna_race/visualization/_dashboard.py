@@ -14,16 +14,30 @@ from optuna.trial import FrozenTrial
 from optuna_race._core.log import logger
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
+from optuna_race.visualization._answers import updated
 from optuna_race.visualization._comparison import draw_comparison
 from optuna_race.visualization._effects import draw_effects, draw_importances
 from optuna_race.visualization._front import draw_front
-from optuna_race.visualization._held_out import draw_ablation, draw_validation
+from optuna_race.visualization._held_out import draw_ablation, draw_ablation_table, draw_validation
 from optuna_race.visualization._note import note_of, write_note
 from optuna_race.visualization._progress import draw_progress
 from optuna_race.visualization._race import Room, draw_telling_races
 from optuna_race.visualization._ranks import draw_ranks
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank
 from optuna_race.visualization._view import View
+
+
+def _draw_progress(view: View) -> Sheet:
+    sheet = draw_progress(view)
+    sheet.note += f" {updated(view)}"
+    return sheet
+
+
+def _draw_importances(view: View) -> Sheet:
+    sheet = draw_importances(view)
+    if view.is_race:
+        sheet.note += ' Use this card: "Hyperparameter Importance" sees only the finalists.'
+    return sheet
 
 
 def _draw_ranks(view: View) -> Sheet:
@@ -42,15 +56,16 @@ def _draw_front(view: View) -> Sheet:
 # second to import, and writes 2 kB at a time, so that a reader or a kill may meet half a figure.
 _KEY = stored.FIGURE + "{}:0"
 _FIGURES: dict[str, Callable[[View], Sheet]] = {
-    "progress": draw_progress,
-    "importances": draw_importances,
+    "progress": _draw_progress,
+    "importances": _draw_importances,
     "effects": partial(draw_effects, most=2),
     "comparison": partial(draw_comparison, fewest=3),
     "front": _draw_front,
     "races": partial(draw_telling_races, room=Room(rows=40, columns=90, races=16, hover=False)),
     "ranks": _draw_ranks,
     "validation": draw_validation,
-    "ablation": draw_ablation,
+    "ablation": partial(draw_ablation, most=8, joint=" "),
+    "ablation-table": draw_ablation_table,
 }
 # MySQL's limit. An attribute is stored as JSON, in which a figure's quotes are escaped.
 _MAX_BYTES = 65_535
@@ -162,5 +177,6 @@ def _figures(view: View) -> Iterator[tuple[str, str]]:
 
 
 def _text(sheet: Sheet) -> str:
-    del sheet.layout["height"]
-    return json.dumps(sheet.json(), separators=(",", ":"), allow_nan=False)
+    figure = sheet.json()
+    del figure["layout"]["height"]
+    return json.dumps(figure, separators=(",", ":"), allow_nan=False)

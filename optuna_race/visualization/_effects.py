@@ -22,6 +22,7 @@ from optuna_race.visualization._sheet import (
     error_bars,
     faint,
     label,
+    log_axis,
     named_ticks,
     numbers,
     titled,
@@ -187,9 +188,7 @@ def draw_effect(
         texts = [repr(setting) for setting in effect.settings]
         own = texts.index(repr(own)) if repr(own) in texts else None
     elif getattr(effect.distribution, "log", False):
-        decades = np.log10(x[-1] / x[0])
-        x_axis |= {"type": "log", "dtick": int(np.ceil(decades / 4)) if decades >= 2 else "D2"}
-        x_axis["minorloglabels"] = "complete"
+        x_axis |= log_axis(x[0], x[-1])
     panel = sheet.panel(index, x_axis, y_axis)
     _draw_tried(panel.underlay({"range": [0, 7 * max(1, *effect.n_tried)]}), x, effect)
     if effect.discrete:

@@ -44,7 +44,7 @@ def departures(view: View) -> list[str]:
     values = {e.candidate: estimate_cells(view, e.candidate) for e in known}
     order = list(dict.fromkeys([*(c for c in values if c in outcomes), *outcomes]))
     rows = [
-        [view.name(latest[c].number), outcomes[c], len(view.runs_of.get(c, ())), *values.get(c, ())]
+        [view.tag(latest[c].number), outcomes[c], len(view.runs_of.get(c, ())), *values.get(c, ())]
         for c in order[:_MAX_DEPARTURES]
     ]
     which = "Each of them" if len(rows) == len(order) else f"The best {len(rows):,} of them"
@@ -117,9 +117,9 @@ def _range(distribution: BaseDistribution) -> str:
     if isinstance(distribution, CategoricalDistribution):
         return ", ".join(map(str, distribution.choices))
     numeric: Any = distribution
-    steps = f", in steps of {numeric.step}" if numeric.step is not None else ""
+    steps = f", in steps of {numeric.step:.12g}" if numeric.step is not None else ""
     steps = ", whole numbers" if repr(numeric.step) == "1" else steps
-    return f"{numeric.low} to {numeric.high}{steps}{', log scale' * numeric.log}"
+    return f"{numeric.low:.12g} to {numeric.high:.12g}{steps}{', log scale' * numeric.log}"
 
 
 def setup(view: View) -> list[str]:

@@ -1,11 +1,15 @@
 """The best trade-offs of a study with several objectives, or with values only."""
 
+import json
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from optuna.distributions import BaseDistribution, IntDistribution, json_to_distribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.statistics.ranks import best_first, pareto_front
+from optuna_race._study.coordinates import axis_of, value_at
 from optuna_race.visualization._sheet import (
     BLUE,
     GREY,
@@ -42,6 +46,21 @@ def solutions(view: View) -> list[FrozenTrial]:
         and (_REPLY in trial.system_attrs or not is_bilevel(view))
         and all(value <= 0 for value in trial.constraints.values())
     ]
+
+
+def variables(view: View, trial: FrozenTrial) -> dict[str, tuple[Any, BaseDistribution]]:
+    """Its parameters, and the follower's variables even if the leader never asked for them."""
+    found = {name: (value, trial.distributions[name]) for name, value in trial.params.items()}
+    lower = view.attrs.get(_BILEVEL, {}).get("lower", [])
+    point = trial.system_attrs.get(_REPLY, {}).get("x", ())
+    for (name, record), x in zip(lower, point, strict=False):
+        known = json_to_distribution(json.dumps(record))
+        value = value_at(known, axis_of(name, known, ()), x)
+        if isinstance(known, IntDistribution) and known.log:
+            # H-BLEMO puts a whole number in the middle of its cell.
+            value = round((known.low - 0.5) * ((known.high + 0.5) / (known.low - 0.5)) ** x)
+        found[f"{name} (follower)"] = found.pop(name, (value, known))
+    return found
 
 
 def front_of(view: View) -> list[FrozenTrial]:

@@ -55,7 +55,7 @@ def draw_validation(view: View) -> Sheet:
         note += f" Gains are over {found.against}, which scored {found.text(found.baseline.value)}."
         note += f" The intervals hold together with {100 * found.confidence:g}% confidence."
     sheet = _sheet("Validation", note, view, found, len(entries))
-    rows = named_ticks([view.name(entry.trial or 0) for entry in entries], downwards=True)
+    rows = named_ticks([view.tag(entry.trial or 0) for entry in entries], downwards=True)
     for index, objective in enumerate(view.objectives):
         name = label(view.measure(objective))
         if found.baseline is None:
@@ -81,16 +81,19 @@ def draw_validation(view: View) -> Sheet:
     return sheet
 
 
-def draw_ablation(view: View, most: int = 40) -> Sheet:
-    """Each change is a bar from the value before it to the value after it."""
+def draw_ablation(view: View, most: int = 40, joint: str = "<br>") -> Sheet:
+    """Each change is a bar from the value before it to the value after it.
+
+    ``joint`` stands between a parameter and its values: a phone lacks width, and a card height.
+    """
     if (found := view.ablation) is None:
         raise NothingToShow("Call optuna_race.ablation on the study first.")
     steps = found.steps[: most + 1]
-    note = f"{found.heading} A whisker is the {found.level} of that one change. {found.caution}"
-    names = [label(steps[0].label, 22), *(_change(*pair) for pair in pairwise(steps))]
+    note = f"From {found.against}, on {found.where}. Whiskers: each change's {found.level}."
+    names = [label(steps[0].label, 22), *(_change(*pair, joint) for pair in pairwise(steps))]
     if n_more := len(found.steps) - len(steps):
         steps, names = [*steps, found.steps[-1]], [*names, f"{n_more} more"]
-    sheet = _sheet("Ablation", note.strip(), view, found, 1.3 * len(steps))
+    sheet = _sheet("Ablation", note, view, found, 1.3 * len(steps))
     for index, objective in enumerate(view.objectives):
         axis = titled(f"{label(view.measure(objective))} ({view.better(objective)})")
         panel = sheet.panel(index, axis, named_ticks(names, downwards=True) | {"showgrid": False})
@@ -120,6 +123,27 @@ def draw_ablation(view: View, most: int = 40) -> Sheet:
     return sheet
 
 
+def draw_ablation_table(view: View) -> Sheet:
+    """For the dashboard, whose cards are figures."""
+    if (found := view.ablation) is None or view.objectives != [0]:
+        raise NothingToShow("Call optuna_race.ablation on the study first.")
+    # The gain so far would leave the intervals no room.
+    header, *rows = ([label(cell, 44) for cell in row[:2] + row[3:]] for row in found.table())
+    columns = list(zip(*rows, strict=True))
+    sheet = _sheet("What each change brings", found.conclusion, view, found, len(rows))
+    sheet.layout["margin"] |= {"l": 10, "r": 10, "b": 10}
+    style = {"align": "left", "font": {"size": 11}, "line": {"color": "#EBEBEB"}, "height": 24}
+    sheet.add(
+        {
+            "type": "table",
+            "columnwidth": [max(9, *map(len, column)) + 3 for column in columns],
+            "header": style | {"values": header, "fill": {"color": "#F5F5F5"}},
+            "cells": style | {"values": columns, "fill": {"color": "white"}},
+        }
+    )
+    return sheet
+
+
 def _mark(
     panel: Panel,
     rows: NDArray[np.intp],
@@ -145,9 +169,9 @@ def _column(entries: Sequence[Entry], key: str, objective: int) -> Floats:
     return np.array([x[objective] if isinstance(x, tuple) else x for x in found], dtype=float)
 
 
-def _change(before: Entry, after: Entry) -> str:
+def _change(before: Entry, after: Entry, joint: str) -> str:
     name, _, change = changes(before, after)[0].rpartition(": ")
-    return f"{label(name, 22)}:<br>{label(change.replace(' -> ', ' → '), 22)}"
+    return f"{label(name, 22)}:{joint}{label(change.replace(' -> ', ' → '), 22)}"
 
 
 def _sheet(title: str, note: str, view: View, found: Summary, n_rows: float) -> Sheet:

@@ -14,7 +14,14 @@ from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._study.stored import candidate_of
 from optuna_race.visualization._series import drawn_elites, lines_of, note_on_lines
-from optuna_race.visualization._sheet import NothingToShow, Sheet, label, named_ticks, titled
+from optuna_race.visualization._sheet import (
+    NothingToShow,
+    Sheet,
+    label,
+    log_axis,
+    named_ticks,
+    titled,
+)
 from optuna_race.visualization._view import Studies, View, plot, views_of
 
 if TYPE_CHECKING:
@@ -60,6 +67,8 @@ def draw_instances(
     units = _units(rows, names)
     values = np.array([row[n] / units.get(n, 1) for row in rows for n in names if n in row])
     log, low, high = _range(values[np.isfinite(values)])
+    drawn = np.clip(values[np.isfinite(values)], low, high)
+    scale = log_axis(drawn.min(), drawn.max()) if log else {"type": "linear"}
     if ((values < low) | (values > high)).any():
         note += " Values far beyond the rest are drawn at the edge."
 
@@ -70,7 +79,7 @@ def draw_instances(
     def line_of(table: Medians, trial: FrozenTrial) -> list[float]:
         return line(table[candidate_of(trial)])
 
-    title = label(metric or views[0][1].cost_names[0])
+    title = label(metric or views[0][1].nouns[0])
     height = 320 if len(views) == 1 else 190
     note = f"A line is an elite of some race, and a point the median of its runs.{note}"
     note += note_on_lines(views)
@@ -80,7 +89,7 @@ def draw_instances(
         x_axis = named_ticks([label(name, 20) for name in names])
         x_axis["showticklabels"] = index == len(views) - 1
         y_axis = titled(title + ("<br>/ instance's median" if units else ""))
-        y_axis |= {"type": "log" if log else "linear", "matches": "y" if index else None}
+        y_axis |= scale | {"matches": "y" if index else None}
         panel = sheet.panel(index, x_axis, y_axis, name if len(views) > 1 else "")
         for lines in lines_of(
             view, partial(line_of, table), line(reference) if reference else None

@@ -4,7 +4,14 @@ import re
 from typing import Any
 
 from optuna_race._study.optuna_internals import Store
-from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
+from optuna_race.visualization._answers import (
+    answers,
+    cautions,
+    has_leader,
+    headline,
+    spending,
+    updated,
+)
 from optuna_race.visualization._held_out import STALE
 from optuna_race.visualization._view import View
 
@@ -23,12 +30,12 @@ _CARDS = """\
 quite wrong. Read "What matters" instead, or open a study made by `optuna_race.copy_estimates`.
 - **History** and **Intermediate values** mix values from different instances, so they do not \
 compare. Read "The leader's progress" instead.
-- **Best Trial** is empty until the study ends, and can be an earlier winner after an extension.
+- **Best Trial** is empty until the study ends.
 """
 
 
 def note_of(view: View) -> str:
-    parts = [f"**Budget used:** {spending(view)}."]
+    parts = [f"**Budget used:** {spending(view)}. {updated(view)}"]
     if not has_leader(view):
         parts.append("There is no leader yet.")
     else:
@@ -39,7 +46,7 @@ def note_of(view: View) -> str:
         listed = [f"- {_literal(f'{name} = {value}')}" for name, value in leader.params.items()]
         more = ["- and more"] * (len(listed) > _MAX_PARAMETERS)
         parts += [
-            f"### The parameters of {view.name(leader.number)}",
+            f"### The parameters of {view.tag(leader.number)}",
             "\n".join(listed[:_MAX_PARAMETERS] + more),
         ]
     for found in filter(None, (view.validation, view.ablation)):
@@ -62,8 +69,9 @@ def write_note(store: Store, note: str) -> int:
     changed = {f"{_PIECE}{n}": piece for n, piece in enumerate(new) if [piece] != old[n : n + 1]}
     for key, piece in changed.items():
         store.set_study_attr(key, piece)
-    if changed:
-        store.set_study_attr(_VERSION, int(attrs.get(_VERSION, 0)) + 1)
+    # The version stays as it is: the dashboard refuses to save an edit of an older one.
+    if _VERSION not in attrs:
+        store.set_study_attr(_VERSION, 0)
     return sum(map(len, changed.values()))
 
 

@@ -16,6 +16,7 @@ from optuna_race.visualization._sheet import (
     Panel,
     Sheet,
     label,
+    log_axis,
     named_ticks,
     numbers,
     pen,
@@ -102,9 +103,8 @@ def _density_axes(scale: Scale, title: str) -> tuple[Json, Json]:
         ticks = named_ticks([label(choice, 14) for choice in scale.choices])
         return titled(title, **ticks, showgrid=False), titled("share", tickformat=".0%")
     ends = np.log10([scale.low, scale.high]).tolist() if scale.log else [scale.low, scale.high]
-    x_axis = titled(title, type="log" if scale.log else "linear", range=ends)
-    if scale.log and ends[1] - ends[0] >= 2:
-        x_axis["dtick"] = int(np.ceil((ends[1] - ends[0]) / 5))
+    x_axis = titled(title, type="linear", range=ends)
+    x_axis |= log_axis(scale.low, scale.high) if scale.log else {}
     return x_axis, titled("density", rangemode="tozero", showticklabels=False)
 
 

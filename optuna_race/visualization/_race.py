@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MAX_LABELS = 60
 _MAX_RACE_TICKS = 20
 _BLUES = [[0, "#C6DBEF"], [0.5, "#4292C6"], [1, "#08306B"]]
-_HOVER = " %{customdata[0]}<br>slot %{customdata[1]}<br>cost %{customdata[2]}<extra></extra>"
+_HOVER = " %{customdata[0]}<br>slot %{customdata[1]}<br>%{customdata[2]}<extra></extra>"
 
 
 class Room(NamedTuple):
@@ -154,7 +154,7 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
         x_axis = named_ticks([label(name, 20) for name in names]) | x_axis
     if len(lanes) <= _MAX_LABELS:
         trials = named_ticks(
-            [str(view.number(lane.trial)) for lane in lanes[: room.rows]], downwards=True
+            [view.tag(lane.trial).partition(" ")[2] for lane in lanes[: room.rows]], downwards=True
         )
         y_axis = trials | titled(view.naming.noun, showgrid=False, tickfont={"size": 11})
         x_axis["range"] = [-0.5, 1.17 * len(slots) + 0.5]
@@ -237,9 +237,7 @@ def _draw_marks(view: View, panel: Panel, boards: list[Board], room: Room, size:
     ]
     capped = [mark for mark in failed if mark[2] == "capped"]
     failed = [mark for mark in failed if mark[2] != "capped"]
-    elites = [
-        (b.left + len(b.slots), y, view.name(lane.trial)) for b, y, lane in rows if lane.elite
-    ]
+    elites = [(b.left + len(b.slots), y, view.tag(lane.trial)) for b, y, lane in rows if lane.elite]
     cross = {"symbol": "x-thin", "size": size - 1, "line": {"color": RED, "width": size / 5}}
     star = {"symbol": "star", "size": size + 1, "color": INK}
     ring = {"symbol": "circle-open", "size": size - 1, "color": RED}

@@ -72,7 +72,7 @@ def draw_ranks(view: View, number: int | None = None, confidence: float | None =
     for index, objective in enumerate(view.objectives):
         result = contest.results[objective]
         order = np.argsort(result.mean_ranks, kind="stable")
-        rows = named_ticks([view.name(contest.trials[i]) for i in order], downwards=True)
+        rows = named_ticks([view.tag(contest.trials[i]) for i in order], downwards=True)
         columns = titled("mean rank (1 is best)", range=[0.8, len(order) + 0.2])
         heading = view.heading(objective)
         heading += f": {_verdict(result, contest.confidence)}" if heading else ""

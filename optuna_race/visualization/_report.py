@@ -1,18 +1,27 @@
 """One self-contained HTML page about a study."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from optuna import Study
+from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._analysis.summary import Summary
-from optuna_race._core.text import counted, shown
+from optuna_race._core.text import counted, rounded, shown
 from optuna_race._study import stored
 from optuna_race.visualization import _facts
-from optuna_race.visualization._answers import answers, cautions, has_leader, headline, spending
+from optuna_race.visualization._answers import (
+    answers,
+    cautions,
+    has_leader,
+    headline,
+    spending,
+    updated,
+)
 from optuna_race.visualization._comparison import draw_comparison
 from optuna_race.visualization._effects import (
     EFFECTS_NOTE,
@@ -22,12 +31,13 @@ from optuna_race.visualization._effects import (
     shared_axis,
     varied,
 )
-from optuna_race.visualization._front import draw_front, front_of, is_bilevel, solutions
+from optuna_race.visualization._front import draw_front, front_of, is_bilevel, solutions, variables
 from optuna_race.visualization._held_out import STALE, draw_ablation, draw_validation
 from optuna_race.visualization._page import (
     code,
     definitions,
     figure,
+    folded,
     page,
     panels,
     paragraph,
@@ -71,7 +81,9 @@ def _race_sections(view: View) -> dict[str, list[str]]:
     races = {"Why candidates left": [*_facts.departures(view), figure(draw_telling_races, view)]}
     if not has_leader(view):
         return {"": [paragraph("There is no winner yet.")], **races}
-    unfinished = "" if view.finished else f" The study is unfinished: {spending(view)}."
+    unfinished = (
+        "" if view.finished else f" The study is unfinished: {spending(view)}. {updated(view)}"
+    )
     return {
         "": [
             paragraph(headline(view) + unfinished),
@@ -104,17 +116,42 @@ def _value_sections(view: View) -> dict[str, list[str]]:
     elif front:
         text += f" The best is {view.name(front[0].number)}, with {shown(front[0].value)}."
     listed = sorted(front[:_MAX_SOLUTIONS], key=lambda trial: trial.values)
-    names = list(dict.fromkeys(name for trial in listed for name in trial.params))
-    rows = [[view.name(t.number), *t.values, *_exact(t, names)] for t in listed]
-    parts = [table(["", *view.cost_names, *names], rows)] if rows else []
+    names, cells = _settings(view, listed)
+    sizes = [max(map(abs, column)) for column in zip(*(t.values for t in listed), strict=True)]
+    rows = [
+        [view.name(trial.number), *map(_within, trial.values, sizes), *own]
+        for trial, own in zip(listed, cells, strict=True)
+    ]
+    header = [f"{noun} ({view.better(o)})" for o, noun in enumerate(view.nouns)]
+    parts = [table(["", *header, *names], rows), _in_full(view, listed)] if rows else []
     if len(listed) < len(front):
         parts.insert(0, paragraph(f"These {len(listed)} are spread over the whole front."))
     return {"": [paragraph(text), figure(draw_front, view)], "Solutions": parts}
 
 
-def _exact(trial: FrozenTrial, names: Sequence[str]) -> list[str]:
-    """In full, since readers will copy them."""
-    return [str(trial.params.get(name, "not set")) for name in names]
+def _settings(view: View, trials: Sequence[FrozenTrial]) -> tuple[list[str], list[list[str]]]:
+    """The names of the variables, and each trial's values."""
+    found = [variables(view, trial) for trial in trials]
+    names = list(dict.fromkeys(name for own in found for name in own))
+
+    def cell(value: Any, known: BaseDistribution | None) -> str:
+        if not isinstance(known, FloatDistribution):
+            return str(value)
+        return _within(value, value if known.log or known.step else known.high - known.low)
+
+    return names, [[cell(*own.get(name, ("not set", None))) for name in names] for own in found]
+
+
+def _within(value: float, size: float) -> str:
+    """To five digits of ``size``, below which no search tells values apart."""
+    if not 0 < abs(size) < math.inf:
+        return rounded(value)
+    return f"{round(value, 4 - math.floor(math.log10(abs(size)))) + 0:.12g}"
+
+
+def _in_full(view: View, trials: Sequence[FrozenTrial]) -> str:
+    lines = (f"{view.name(trial.number)}: {trial.params}" for trial in trials)
+    return folded("The parameters in full, to copy", code("\n".join(lines)))
 
 
 def _winner(view: View) -> list[str]:
@@ -125,12 +162,12 @@ def _winner(view: View) -> list[str]:
         columns = (
             dict([*list(columns.items())[:1], (baseline, view.trials_of[baseline][-1])]) | columns
         )
-    header = [view.name(t.number) + " (baseline)" * (c == baseline) for c, t in columns.items()]
-    names = list(dict.fromkeys(name for trial in columns.values() for name in trial.params))
+    header = [view.tag(trial.number) for trial in columns.values()]
+    names, settings = _settings(view, list(columns.values()))
     own_value = f"own {view.measure(0)}" if view.is_scenario else "value of the trial"
     labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), own_value]
     cells: list[list[Any]] = []
-    for candidate, trial in columns.items():
+    for (candidate, trial), own in zip(columns.items(), settings, strict=True):
         runs = view.runs_of.get(candidate, {}).values()
         cells.append(
             [
@@ -138,7 +175,7 @@ def _winner(view: View) -> list[str]:
                 ", ".join(map(shown, trial.values or ())),
                 len(runs),
                 sum(map(_facts.is_failure, runs)),
-                *_exact(trial, names),
+                *own,
             ]
         )
     text = (
@@ -150,7 +187,7 @@ def _winner(view: View) -> list[str]:
         text += f" The table has the first {_MAX_ELITES} of {len(view.elites):,} elites."
     rows = zip([*labels, "runs", "failed runs", *names], *cells, strict=True)
     parts = [figure(draw_front, view), paragraph(text), table(["", *header], rows)]
-    return [*_command_line(view), *parts]
+    return [*_command_line(view), *parts, _in_full(view, list(columns.values()))]
 
 
 def _command_line(view: View) -> list[str]:

@@ -43,7 +43,7 @@ def lines_of(
 ) -> list[Lines]:
     """In the order of drawing."""
     n_winners = _n_winners(view)
-    rows = [(view.name(t.number), values_of(t)) for t in drawn_elites(view)]
+    rows = [(view.tag(t.number), values_of(t)) for t in drawn_elites(view)]
     winner = "winner" if len(view.signs) == 1 else "final elites"
     # The more lines, the fainter, so that a crowd still shows where it is densest.
     faint = f"rgba(70,160,220,{min(0.8, 3.5 / math.sqrt(1 + len(rows))):.2f})"

@@ -46,7 +46,7 @@ _TEMPLATE = {
     }
 }
 _NOTE_WIDTH = 80
-_BOTTOM = 90
+_TOP, _BOTTOM = 85, 90
 _LOG_ABOVE_RATIO = 8
 
 
@@ -76,16 +76,13 @@ class Sheet:
         self._panel_height = panel_height
         self._gutter = gutter
         self._in_legend: set[str] = set()
-        lines = textwrap.wrap(note, _NOTE_WIDTH)
-        top = 85 + 17 * len(lines)
         self.data: list[Json] = []
         self.layout: Json = {
             "template": _TEMPLATE,
-            "height": top + self._height + _BOTTOM,
-            "margin": {"t": top, "b": _BOTTOM, "l": 70, "r": 40},
+            "height": _TOP + self._height + _BOTTOM,
+            "margin": {"t": _TOP, "b": _BOTTOM, "l": 70, "r": 40},
             "title": {
                 "text": title,
-                "subtitle": {"text": "<br>".join(lines), "font": {"size": 13, "color": "#555555"}},
                 "x": 0.015,
                 "y": 1,
                 "yanchor": "top",
@@ -140,7 +137,14 @@ class Sheet:
         self.layout["margin"] |= {"t": self.layout["margin"]["t"] + 15, "b": _BOTTOM - 15}
 
     def json(self) -> Json:
-        return {"data": self.data, "layout": self.layout}
+        lines, layout = textwrap.wrap(self.note, _NOTE_WIDTH), dict(self.layout)
+        subtitle = {"text": "<br>".join(lines), "font": {"size": 13, "color": "#555555"}}
+        layout["title"] = layout["title"] | {"subtitle": subtitle}
+        layout["margin"] = layout["margin"] | {"t": layout["margin"]["t"] + 17 * len(lines)}
+        return {
+            "data": self.data,
+            "layout": layout | {"height": layout["height"] + 17 * len(lines)},
+        }
 
     def bare(self) -> Json:
         """For a page that sets the title and the note itself, at any width."""
@@ -240,11 +244,18 @@ def cost_scale(values: ArrayLike) -> Json:
     low, high = np.min(values), np.max(values)
     if low <= 0 or high < _LOG_ABOVE_RATIO * low:
         return {"type": "linear"}
-    return {
-        "type": "log",
-        "dtick": "D2" if high < 300 * low else None,
-        "minorloglabels": "complete",
-    }
+    return log_axis(low, high)
+
+
+def log_axis(low: float, high: float) -> Json:
+    """Its ticks are spelt out, since the dashboard's Plotly would write 0.02 as "2"."""
+    decades = math.log10(high) - math.log10(low)
+    leading = range(1, 10) if decades < 0.8 else (1, 2, 5) if decades < 2 else (1,)
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    ticks = [float(f"{n}e{p}") for p in powers[:: math.ceil(decades / 4) or 1] for n in leading]
+    if sum(low <= tick <= high for tick in ticks) < 2:
+        ticks = [float(f"{end:.3g}") for end in np.geomspace(low, high, 7)[1::2]]
+    return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
 
 
 def titled(text: str, **axis: Any) -> Json:

@@ -118,6 +118,11 @@ class View:
         """What every figure and sentence calls a trial's configuration."""
         return f"{self.naming.noun} {self.number(trial)}"
 
+    def tag(self, trial: int) -> str:
+        """The name in a list of configurations, where the baseline must stand out."""
+        is_baseline = stored.candidate_of(self.trials[trial]) == self.record.baseline
+        return self.name(trial) + " (baseline)" * is_baseline
+
     def number(self, trial: int) -> int:
         return self.naming.number(trial, stored.candidate_of(self.trials[trial]))
 
@@ -126,7 +131,7 @@ class View:
 
     def measure(self, objective: int) -> str:
         """What the estimates are of. It holds users' text as it is."""
-        name, aggregate = self.cost_names[objective], self.record.aggregates[objective].name
+        name, aggregate = self.nouns[objective], self.record.aggregates[objective].name
         if not self.is_race:
             return name
         return f"{_MEASURES.get(aggregate, 'mean')} {name}"
@@ -174,9 +179,17 @@ class View:
     def cost_names(self) -> list[str]:
         return list(self.study.metric_names or cost_columns(self.study))
 
+    @cached_property
+    def nouns(self) -> list[str]:
+        """What text calls each objective. Only what a race minimises is a cost."""
+        return self.study.metric_names or [
+            name.replace("cost", ("cost" if sign > 0 else "score") if self.is_race else "objective")
+            for name, sign in zip(self.cost_names, self.signs, strict=True)
+        ]
+
     def heading(self, objective: int) -> str:
         """For figures that have a panel for each objective."""
-        return label(self.cost_names[objective]) if len(self.signs) > 1 else ""
+        return label(self.nouns[objective]) if len(self.signs) > 1 else ""
 
     def better(self, objective: int) -> str:
         return "lower is better" if self.signs[objective] > 0 else "higher is better"

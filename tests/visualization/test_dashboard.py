@@ -4,6 +4,7 @@ import re
 import socketserver
 import threading
 import types
+import urllib.request
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import optuna
@@ -93,6 +94,8 @@ def test_a_running_race_shows_its_figures_and_columns_in_the_dashboard(path, clo
         race(path)
         page.wait_for_function(heatmaps, arg=3, polling=500)
         page.locator(".gtitle", has_text="What matters").wait_for()
+        for words in "Last updated", "sees only the finalists":
+            page.locator(".gtitle-subtitle", has_text=words.split()[0]).first.wait_for()
         page.locator("a[href$='/note']").dispatch_event("click")
         for width in 390, 1280:
             page.set_viewport_size({"width": width, "height": 800})
@@ -154,6 +157,8 @@ def test_held_out_results_appear_and_go_stale_and_a_users_note_is_kept(storage, 
         return [figures[name]["layout"]["title"]["text"] for name in ("validation", "ablation")]
 
     assert titles() == ["Validation", "Ablation"]
+    (table,) = figures_in(study)["ablation-table"]["data"]
+    assert table["cells"]["values"][0][0] == "baseline"
     assert "In the validation on 5 held-out instances" in optuna_dashboard.get_note(study)
     optuna_dashboard.save_note(study, optuna_dashboard.get_note(study) + "and more.")
     optuna_race.optimize(study, objective, n_races=2)
@@ -162,6 +167,23 @@ def test_held_out_results_appear_and_go_stale_and_a_users_note_is_kept(storage, 
     assert note.endswith("Mine, " * 1000 + "and more.")
     assert note.count("Budget used") == 1
     assert "2 of 2 races" in note
+
+
+def test_a_note_that_was_begun_before_an_update_can_be_saved(path):
+    race(path, n_races=1)
+    with dashboard_of(path) as address:
+        api = address.replace("/dashboard/", "/api/")
+        with urllib.request.urlopen(api) as reply:
+            note = json.load(reply)["note"]
+        race(path, n_races=2)
+        edit = {"version": note["version"] + 1, "body": note["body"] + "Mine."}
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(
+            f"{api}/note", json.dumps(edit).encode(), headers, method="PUT"
+        )
+        urllib.request.urlopen(request).close()
+    text = optuna_dashboard.get_note(race(path))
+    assert "3 of 3 races. Last updated" in text and text.endswith("Mine.")
 
 
 def test_every_attribute_fits_mysql_and_markup_in_the_note_stays_text(path):

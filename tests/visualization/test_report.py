@@ -1,17 +1,30 @@
 import csv
+import functools
 import html
+import http.server
+import json
+import os
+import queue
 import re
+import shutil
+import subprocess
 import sys
+import threading
 
+import numpy as np
 import optuna
 import pandas as pd
 import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
 
 import optuna_race
-from hblemo_sampler import archive
+from hblemo_sampler import BilevelProblem, HBLEMOSampler, archive
 from optuna_race._cli import main
 from optuna_race.visualization import write_report
+from optuna_race.visualization._sheet import log_axis
 from tests.visualization.studies import ERROR, NAMES, new_study
+
+FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 
 
 def rows_of(path):
@@ -99,6 +112,65 @@ def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_pat
         assert words in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+FRAME = """<iframe src="report.html" style="width: 390px; height: 800px; border: 0" onload="
+    setTimeout(() => fetch('/', {method: 'POST', body: JSON.stringify(this.contentWindow.eval(`[
+        document.documentElement.scrollWidth <= innerWidth,
+        document.querySelectorAll('.plotly-graph-div:not(:has(.nsewdrag))').length,
+        document.querySelectorAll('.nsewdrag').length > 10,
+        (%s)()]`))}), 1000)"></iframe>"""
+
+
+@pytest.mark.skipif(FIREFOX is None, reason="Firefox is not on the PATH")
+def test_firefox_draws_every_figure_within_a_phones_width(study, tmp_path):
+    write_report(study, tmp_path / "report.html")
+    (tmp_path / "index.html").write_text(FRAME % OVERFLOW)
+    (profile := tmp_path / "profile").mkdir()
+    answers = queue.SimpleQueue()
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_POST(self):
+            if self.path == "/":
+                answers.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # What Firefox asks of other hosts by itself ends at this server.
+        prefs = {"type": 1, "failover_direct": False, "allow_bypass": False}
+        for scheme in "http", "ssl":
+            prefs |= {scheme: "127.0.0.1", f"{scheme}_port": server.server_port}
+        lines = (f'user_pref("network.proxy.{k}", {json.dumps(v)});\n' for k, v in prefs.items())
+        (profile / "user.js").write_text("".join(lines))
+        words = [FIREFOX, "--headless", "--profile", profile, f"127.0.0.1:{server.server_port}"]
+        with subprocess.Popen(words, env=os.environ | {"HOME": str(profile)}) as firefox:
+            try:
+                assert answers.get(timeout=200) == [True, 0, True, []]
+            finally:
+                firefox.terminate()
+                server.shutdown()
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.012, 0.3), (0.02, 0.06), (1e-7, 1e4), (101, 109)])
+def test_a_log_axis_is_labelled_with_whole_values(low, high):
+    axis = log_axis(low, high)
+    assert list(map(float, axis["ticktext"])) == axis["tickvals"]
+    assert 2 <= sum(low <= tick <= high for tick in axis["tickvals"]) <= 7
+
+
+def test_a_bilevel_report_has_the_followers_variables_and_calls_no_gain_a_cost(tmp_path):
+    lower = {"rate": FloatDistribution(0.01, 10, log=True), "n": IntDistribution(1, 40, log=True)}
+    problem = BilevelProblem(
+        upper={"tax": FloatDistribution(0, 1)},
+        lower=lower,
+        follower=lambda y, x: np.log(x[:, :1] / 0.3) ** 2 + (x[:, 1:] - 7) ** 2,
+    )
+    study = optuna.create_study(direction="maximize", sampler=HBLEMOSampler(problem, seed=0))
+    study.optimize(lambda trial: trial.suggest_float("tax", 0, 1), n_trials=3)
+    text = text_of(study, tmp_path)
+    assert "objective (higher is better)" in text and "cost" not in text
+    assert re.search(r"rate \(follower\).*n \(follower\).*>0\.3</td><td>7</td>", text, re.S)
+
+
 def test_a_bilevel_study_is_reported_by_its_solutions(bilevel, tmp_path):
     text, front = text_of(bilevel[0], tmp_path), archive(bilevel[0])
     assert f"The front has {len(front)} solutions" in text
@@ -110,7 +182,7 @@ def test_a_bilevel_study_is_reported_by_its_solutions(bilevel, tmp_path):
 def test_a_race_of_two_objectives_is_reported_with_its_front(two_objectives, tmp_path):
     text = text_of(two_objectives, tmp_path)
     assert "with the elites' 95% intervals" in text
-    assert "For cost_1: Most of the variation comes from k (" in text
+    assert "For score_1: Most of the variation comes from k (" in text
 
 
 def test_the_dataframe_has_each_run_with_its_parameters_and_metrics(study):

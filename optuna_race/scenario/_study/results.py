@@ -50,6 +50,7 @@ def summary_of(scenario: Scenario, study: optuna.Study, journal: Path | None) ->
             described(scenario, candidate_of(trial), trial.params)
             | {
                 "trial": trial.number,
+                "is_baseline": trial.params == scenario.baseline,
                 "value": float(costs[:, index, 0].mean()) if has_value else None,
                 "n_averaged": len(slots),
                 "score": trial.value,
