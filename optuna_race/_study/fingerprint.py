@@ -11,7 +11,6 @@ import functools
 import hashlib
 import io
 import os
-import pickle
 import re
 import sys
 import types
@@ -130,7 +129,7 @@ class _Hasher:
         has_recipe = self._look_inside and _overrides(value, "__reduce__")
         if (is_common or has_recipe) and not callable(value):
             # Dates, decimals and the like say what they are made of, unless they cannot be copied.
-            with contextlib.suppress(TypeError, NotImplementedError, pickle.PicklingError):
+            with contextlib.suppress(Exception):
                 recipe = value.__reduce_ex__(4)
                 return [kind, *(recipe[1:3] if isinstance(recipe, tuple) else [recipe])]
         kind = getattr(value, "__name__", kind)
@@ -216,11 +215,12 @@ def _state(value: Any) -> dict[str, Any]:
     if isinstance(value, types.MethodType):
         return {"self": value.__self__}
     if isinstance(value, types.FunctionType):
-        cells = {f"_{i}": cell.cell_contents for i, cell in enumerate(value.__closure__ or ())}
+        filled = (cell for cell in value.__closure__ or () if cell != types.CellType())
+        cells = {f"_{index}": cell.cell_contents for index, cell in enumerate(filled)}
         return cells | {"defaults": (value.__defaults__, value.__kwdefaults__)}
     try:
         state = value.__getstate__()
-    except (TypeError, RuntimeError):
+    except Exception:  # A class may refuse to be pickled in any way that it likes.
         state = getattr(value, "__dict__", None)
     # With slots, the state is a pair of dicts.
     parts = state if isinstance(state, tuple) else (state,)

@@ -57,7 +57,7 @@ def draw_validation(view: View) -> Sheet:
     sheet = _sheet("Validation", note, view, found, len(entries))
     rows = named_ticks([view.tag(entry.trial or 0) for entry in entries], downwards=True)
     for index, objective in enumerate(view.objectives):
-        name = label(view.measure(objective))
+        name = _measure(view, found, objective)
         if found.baseline is None:
             panel = sheet.panel(index, titled(f"{name} ({view.better(objective)})"), rows)
             x, y = numbers(_column(entries, "value", objective)), list(range(len(entries)))
@@ -95,7 +95,7 @@ def draw_ablation(view: View, most: int = 40, joint: str = "<br>") -> Sheet:
         steps, names = [*steps, found.steps[-1]], [*names, f"{n_more} more"]
     sheet = _sheet("Ablation", note, view, found, 1.3 * len(steps))
     for index, objective in enumerate(view.objectives):
-        axis = titled(f"{label(view.measure(objective))} ({view.better(objective)})")
+        axis = titled(f"{_measure(view, found, objective)} ({view.better(objective)})")
         panel = sheet.panel(index, axis, named_ticks(names, downwards=True) | {"showgrid": False})
         values, low, high = (_column(steps, k, objective) for k in ("value", "own_low", "own_high"))
         path = {"color": GREY, "width": 1, "shape": "vh"}
@@ -162,6 +162,10 @@ def _mark(
             marker={"color": colour, "symbol": symbol, "size": 9},
             hoverinfo="x",
         )
+
+
+def _measure(view: View, found: Summary, objective: int) -> str:
+    return found.measure if len(view.signs) == 1 else label(view.nouns[objective])
 
 
 def _column(entries: Sequence[Entry], key: str, objective: int) -> Floats:

@@ -50,11 +50,8 @@ def note_of(view: View) -> str:
             "\n".join(listed[:_MAX_PARAMETERS] + more),
         ]
     for found in filter(None, (view.validation, view.ablation)):
-        parts.append(f"### {found.KIND.capitalize()}")
-        if view.is_stale(found):
-            parts.append(STALE)
-        else:
-            parts += [_text(found.heading), _table(found.table()), _text(found.conclusion)]
+        text = STALE if view.is_stale(found) else f"{found.heading} {found.conclusion}"
+        parts.append(f"**{found.KIND.capitalize()}.** {_text(text)}")
     return "\n".join([_START, *(f"{part}\n" for part in parts), _CARDS, _END])
 
 
@@ -87,11 +84,6 @@ def _text(text: str) -> str:
     """Nothing in it becomes a tag, an image or a link. A bare address would, even if escaped."""
     escaped = re.sub(r"([\\`*_\[\]<>&~|#!])", r"\\\1", _printable(text, _MAX_TEXT))
     return re.sub(r"(?i)(:(?=//)|www|@)", "\\1\N{WORD JOINER}", escaped)
-
-
-def _table(rows: list[list[str]]) -> str:
-    header, *body = ([_text(cell) for cell in row] for row in rows[:_MAX_PARAMETERS])
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
 def _literal(text: str) -> str:
