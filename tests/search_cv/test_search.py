@@ -306,7 +306,7 @@ def test_it_logs_only_if_asked(verbose, caplog):
 
 @pytest.mark.parametrize(
     ("estimator", "grid"),
-    [(Ridge(), {"alpha": [0.1, 1.0]}), (KNeighborsClassifier(1), {"p": [1, 2]})],
+    [(Ridge(), {"alpha": [0.1, 1.0]}), (KNeighborsClassifier(1), {"leaf_size": [20, 30]})],
     ids=["regressor", "classifier"],
 )
 def test_it_passes_scikit_learns_estimator_checks(estimator, grid):
