@@ -171,7 +171,9 @@ def kinds(model: Any) -> set[str]:
             if getattr(constraint, f"has_{kind}")()
         }
         return found | {"any"} if len(model.proto.variables) else set()
-    solve(model, f"{THREADS}: 1 stop_after_presolve: true cp_model_presolve: false", None, 1)
+    # Only an attempt shows whether it can be made integral, and only the log says why not.
+    attempt = "stop_after_presolve: true cp_model_presolve: false log_search_progress: true"
+    solve(model, f"{THREADS}: 1 {attempt}", None, 10)
     variables = model.get_variables()
     # Pyomo writes the objective's constant as a variable.
     free = [x for x in variables if x.lower_bound < x.upper_bound and x.name != "ONE_VAR_CONSTANT"]

@@ -22,6 +22,7 @@ from optuna_race._workers.worker import LocalWorker
 
 PACKAGES = {"cpsat": "ortools", "highs": "highspy", "scip": "pyscipopt"}
 
+_COMPLAINT = re.compile(r"(?:ERROR:|\] Error|Invalid model:) *(.{1,120})")
 _idle: defaultdict[tuple[int, str, int], deque[LocalWorker]] = defaultdict(deque)
 
 
@@ -74,5 +75,5 @@ def _perform(solver: str, task: str, args: tuple[Any, ...]) -> Any:
         raise
     except Exception as error:
         output.seek(0)
-        said = re.search(r"(?:ERROR:|\] Error) *(.{1,200})", output.read().decode(errors="replace"))
+        said = _COMPLAINT.search(output.read().decode(errors="replace"))
         raise SolverFailed(str(error).rstrip("!.") + (f": {said[1]}" if said else "")) from None

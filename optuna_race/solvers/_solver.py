@@ -46,7 +46,7 @@ class Solver:
         threads = _threads(about, threads, fixed)
         self.longest = about.time_limit
         self.models = _models(files, named, about.suffixes)
-        self._kinds = self._read_all()
+        self._kinds = self._read_all(about.suffixes)
         kinds = self._kinds | ({"threads"} if threads > 1 else set())
         # The options for linear programs would mean something else to a MIP.
         kinds -= {"continuous"} if "integer" in kinds else set()
@@ -94,14 +94,16 @@ class Solver:
         """The line of Python that loads a settings file, with the threads that it was tuned for."""
         return str(self._call("loading", self._setup, os.fspath(path), self._kinds))
 
-    def _read_all(self) -> set[str]:
+    def _read_all(self, suffixes: Sequence[str]) -> set[str]:
         kinds: dict[str, set[str]] = {}
         errors = []
         for model in self.models:
             try:
                 kinds[model] = self._call("kinds", os.path.abspath(model))
             except SolverFailed as error:
-                errors.append(f"cannot read the model {model}: {error}.")
+                hint = f" A model's name ends in one of {', '.join(suffixes)}."
+                hint *= suffix_of(model) not in suffixes
+                errors.append(f"cannot read the model {model}: {error}.{hint}")
         if errors:
             raise ValueError("\n".join(errors))
         if rounded := [model for model in kinds if "rounded" in kinds[model]]:

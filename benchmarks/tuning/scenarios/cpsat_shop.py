@@ -20,7 +20,10 @@ PARAMETERS = [
 
 
 def build(rng: np.random.Generator) -> Any:
-    n_jobs, n_machines = int(rng.integers(4, 7)), int(rng.integers(3, 5))
+    return job_shop(rng, int(rng.integers(4, 7)), int(rng.integers(3, 5)))
+
+
+def job_shop(rng: np.random.Generator, n_jobs: int, n_machines: int) -> Any:
     durations = rng.integers(1, 30, (n_jobs, n_machines))
     model, horizon = cp_model.CpModel(), int(durations.sum())
     makespan = model.new_int_var(0, horizon, "")
