@@ -109,12 +109,9 @@ def as_mps(path: str) -> bytes:
 
 
 def kinds(solver: Any) -> set[str]:
-    kind = "integer" if _is_mip(solver.getLp()) else "continuous"
+    is_mip = any(kind != highspy.HighsVarType.kContinuous for kind in solver.getLp().integrality_)
+    kind = "integer" if is_mip else "continuous"
     return {"any", kind} if solver.getNumCol() else set()
-
-
-def _is_mip(program: Any) -> bool:
-    return any(kind != highspy.HighsVarType.kContinuous for kind in program.integrality_)
 
 
 def _permute(solver: Any, seed: int) -> None:
@@ -152,6 +149,7 @@ def solve(solver: Any, text: str, permutation: int | None, limit: float) -> Answ
         raise ValueError(f"HiGHS ends with {solver.modelStatusToString(status)!r}")
     feasible = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
     objective = info.objective_function_value if feasible else None
-    bound = info.mip_dual_bound if _is_mip(program) else objective if optimal else None
+    # The count is -1 unless a MIP was searched.
+    bound = info.mip_dual_bound if info.mip_node_count >= 0 else objective if optimal else None
     bound = bound if bound is not None and math.isfinite(bound) else None
     return Answer(clock, optimal, maximize, objective, bound, violates_model=optimal > feasible)

@@ -110,6 +110,16 @@ def test_random_settings_on_a_permuted_model_keep_its_optimum(name, models):
         assert len(Path("settings").read_text().splitlines()) == len(changes)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_run_that_is_cut_short_at_any_point_claims_nothing_false(name, models):
+    solver = solver_of(name, model := models / "k05.lp")
+    solver.answers.note({}, "m", solver.runner(30)({}, str(model), 1).metrics)
+    for step in range(5, 25):
+        result = solver.runner(0.7**step)({}, str(model), step)
+        assert not solver.answers.refutes("m", result.metrics)
+        assert result.metrics.get("objective", 0) <= knapsack(5)[1] + 1e-6
+
+
 def test_highs_gets_its_rows_and_columns_in_a_new_order(models):
     from optuna_race.solvers import _highs
 

@@ -98,6 +98,16 @@ def test_one_model_is_enough_from_python(models):
     assert Path("tuned.set").read_text() == ""
 
 
+def test_the_objective_serves_study_optimize_and_validate(models):
+    solver, study = solvers.scip([models / "k01.lp", models / "k02.lp"]), new_study()
+    study.optimize(solver.objective, n_trials=2)
+    unseen = [str(models / f"k0{k}.lp") for k in (3, 4, 5)]
+    found = optuna_race.validate(study, solver.objective, unseen, baseline=solver.baseline)
+    assert [run.status for run in found.baseline.runs] == ["ok"] * 3
+    objectives = {run.instance: run.metrics["objective"] for run in found.baseline.runs}
+    assert objectives == pytest.approx({k: knapsack(3 + k)[1] for k in range(3)})
+
+
 def test_a_model_that_the_defaults_do_not_solve_is_tuned_for_the_gap(models, command, log):
     Path("hard.lp").write_text(market_split())
     result = command("highs", "hard.lp", "--time-limit", "20ms", "--max-runs", 20)
