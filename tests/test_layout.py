@@ -104,6 +104,7 @@ print(*(name for name in ("mpi4py.MPI", "plotly") if name in sys.modules))
         "optuna_race.mpi",
         "optuna_race.scenario",
         "optuna_race.sklearn",
+        "optuna_race.solvers",
         "optuna_race.visualization",
         "neatgp_objective",
         "hblemo_sampler",
