@@ -88,8 +88,10 @@ class Parameter:
 
     def exact(self, value: int) -> int:
         """An integer as the runner gets it: a bound or the default, if the study cannot tell."""
-        ends: list[int] = [x for x in (self.default, self.low, self.high) if isinstance(x, int)]
-        return next((end for end in ends if held(end) == held(value)), held(value))
+        for end in (self.default, self.low, self.high):
+            if isinstance(end, int) and held(end) == held(value):
+                return end
+        return held(value)
 
     def rounded(self, value: float, config: Values) -> float:
         return self.rounded_within(value, self.bounds(config))

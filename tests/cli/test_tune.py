@@ -110,10 +110,10 @@ def test_cpu_and_wall_time_are_told_apart(tune, cost, best):
 def test_time_is_that_of_the_whole_command(tune):
     program("sleep 0.02; echo $1")
     start = time.monotonic()
-    assert tune("--time", "6s")["n_runs"] > 0
+    assert tune("--time", "6s", "--time-limit", 3)["n_runs"] > 0
     assert time.monotonic() - start < 12
     calls()
-    assert tune("--time", "6s")["n_runs"] > 0 and calls() == []
+    assert tune("--time", "6s", "--time-limit", 3)["n_runs"] > 0 and calls() == []
 
 
 def test_a_run_that_hangs_is_ended(tune):
