@@ -1,4 +1,4 @@
-"""The test problems of Deb and Sinha (2010), with their true fronts."""
+"""The TP, DS and SMD test problems, with their true fronts and optima."""
 
 from hblemo_sampler.problems._base import Benchmark
 from hblemo_sampler.problems._catalogue import NAMES, load

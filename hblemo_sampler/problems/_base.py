@@ -22,11 +22,12 @@ class Benchmark(ABC):
     """
 
     _direction: Literal["minimize", "maximize"] = "minimize"
+    _n_objectives = 2
     _is_follower_constrained = False
 
     def __init__(self, upper: Sequence[Range], lower: Sequence[Range]) -> None:
         self._upper, self._lower = _named("y", upper), _named("x", lower)
-        self.directions = [self._direction] * 2
+        self.directions = [self._direction] * self._n_objectives
         self.problem = BilevelProblem(
             self._upper,
             self._lower,
@@ -34,7 +35,7 @@ class Benchmark(ABC):
             self._constraints_by_name if self._is_follower_constrained else None,
         )
 
-    def __call__(self, trial: BaseTrial) -> tuple[float, ...]:
+    def __call__(self, trial: BaseTrial) -> float | tuple[float, ...]:
         params = {
             name: trial.suggest_float(name, d.low, d.high, step=d.step)
             for name, d in (self._upper | self._lower).items()
@@ -42,13 +43,15 @@ class Benchmark(ABC):
         values, constraints = self._leader(*self._split(params))
         for number, constraint in enumerate(constraints, start=1):
             trial.set_constraint(f"G{number}", constraint)
-        return tuple(map(float, values))
+        return tuple(map(float, values)) if len(values) > 1 else float(values[0])
 
     def front(self, n: int = 1000) -> Array:
-        """`n` evenly spread points of the true front, as an `(n, 2)` array."""
+        """`n` evenly spread points of the true front, as rows. With one objective, the optimum."""
         if n < 1:
             raise ValueError(f"`n` must be at least 1, but got {n!r}.")
         points = self._optima(np.linspace(0.0, 1.0, max(20_001, 10 * n)))
+        if self._n_objectives == 1:
+            return points
         points = moocore.filter_dominated(points, maximise=self._direction == "maximize")
         points = points[np.argsort(points[:, 0])]
         steps = np.linalg.norm(np.diff(points, axis=0), axis=1)

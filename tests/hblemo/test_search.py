@@ -7,7 +7,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from benchmarks import hblemo_driver
 from hblemo_sampler import BilevelProblem, archive, follower_evaluations, problems
 from hblemo_sampler._algorithm.engine import Options
-from hblemo_sampler._algorithm.published import initial_sizes
+from hblemo_sampler._algorithm.published.engine import initial_sizes
 from tests.hblemo import toy
 from tests.hblemo.toy import UNIT, solve
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hblemo_sampler._algorithm.box import Array, Box, Indices, Mask
-from hblemo_sampler._algorithm.leader_model import LeaderModel
+from hblemo_sampler._algorithm.frugal.leader_model import LeaderModel
 from hblemo_sampler._algorithm.members import Members, Outcome
 from hblemo_sampler._algorithm.ranking import dominates, tournament
 from hblemo_sampler._algorithm.variation import crossover, mix_choices

@@ -12,7 +12,7 @@ from hblemo_sampler._algorithm.box import Array, Box, Mask
 from hblemo_sampler._algorithm.descent import SAME, Descent, Point
 from hblemo_sampler._algorithm.follower import Follower, Subpopulation
 from hblemo_sampler._algorithm.members import Reply
-from hblemo_sampler._algorithm.range_search import MAX_COMBINATIONS, RangeSearch
+from hblemo_sampler._algorithm.frugal.range_search import MAX_COMBINATIONS, RangeSearch
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 N_REMEMBERED = 256

@@ -12,12 +12,12 @@ from hblemo_sampler._algorithm.descent import Point
 from hblemo_sampler._algorithm.engine import Engine, Options, Task
 from hblemo_sampler._algorithm.follower import Follower
 from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
-from hblemo_sampler._algorithm.offspring import Breeder, Child
+from hblemo_sampler._algorithm.frugal.offspring import Breeder, Child
 from hblemo_sampler._algorithm.ranking import best_first
-from hblemo_sampler._algorithm.referee import Referee
-from hblemo_sampler._algorithm.replies import ReplySearch
-from hblemo_sampler._algorithm.restarts import N_FRUITLESS, Restarts
-from hblemo_sampler._algorithm.unaided import UnaidedSearch
+from hblemo_sampler._algorithm.frugal.referee import Referee
+from hblemo_sampler._algorithm.frugal.replies import ReplySearch
+from hblemo_sampler._algorithm.frugal.restarts import N_FRUITLESS, Restarts
+from hblemo_sampler._algorithm.frugal.unaided import UnaidedSearch
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 MAX_POPULATION = 40

@@ -16,7 +16,7 @@ from hblemo_sampler._algorithm.box import HUGE, Array, Box
 from hblemo_sampler._algorithm.descent import Point
 from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
 from hblemo_sampler._algorithm.ranking import dominates
-from hblemo_sampler._algorithm.replies import ReplySearch
+from hblemo_sampler._algorithm.frugal.replies import ReplySearch
 
 #: Every trial earns one new sample of the follower's range. They are spent on the next reply that
 #: leads, which gets at least the smaller number, or on an old one once the larger is reached.
