@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import json
 import time
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ import optuna
 from optuna.distributions import FloatDistribution
 from scipy.optimize import minimize
 
+from benchmarks.hblemo_results import collect
 from hblemo_sampler import BilevelProblem, HBLEMOSampler, archive, follower_evaluations
 
 RESULTS = Path(__file__).parent / "results" / "hblemo_basblib.jsonl"
@@ -117,8 +117,6 @@ def measure(entry: dict[str, Any], seed: int) -> dict[str, Any]:
     ]
     judged = [*found[:3], *found[3:][-2:], study.best_trial] if found else []
     return {
-        "problem": entry["name"],
-        "seed": seed,
         "optimum": problem.optimum,
         "value": found[0].value if found else None,
         "false": any(map(problem.is_false, {t.number: t.params for t in judged}.values())),
@@ -155,15 +153,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    output = arguments.output
-    runs = [json.loads(line) for line in output.read_text().splitlines()] if output.exists() else []
-    done = {(run["seed"], run["problem"]) for run in runs}
-    for seed, entry in product(range(arguments.seeds), json.loads(arguments.problems.read_text())):
-        if (seed, entry["name"]) not in done:
-            runs.append(measure(entry, seed))
-            with output.open("a") as file:
-                print(json.dumps(runs[-1]), file=file)
-    print_summary(runs)
+    entries = {entry["name"]: entry for entry in json.loads(arguments.problems.read_text())}
+    cases = [{"problem": name, "seed": seed} for seed in range(arguments.seeds) for name in entries]
+    print_summary(
+        collect(arguments.output, cases, lambda problem, seed: measure(entries[problem], seed))
+    )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Runs are appended to benchmarks/results/hblemo_quality.jsonl; those already ther
 from __future__ import annotations
 
 import argparse
-import json
 import time
 from collections.abc import Iterator
 from itertools import islice, product, takewhile
@@ -18,6 +17,7 @@ import numpy as np
 
 from benchmarks.hblemo_driver import Evaluation, hblemo, signs
 from benchmarks.hblemo_nested import nested
+from benchmarks.hblemo_results import collect
 from hblemo_sampler import problems
 from hblemo_sampler._algorithm.engine import Options
 
@@ -68,8 +68,8 @@ def archive_of(run: list[Evaluation]) -> list[Evaluation]:
     return [e for e, kept in zip(sound, is_kept, strict=True) if kept]
 
 
-def measure(name: str, method: str, seed: int) -> dict[str, Any]:
-    objective = problems.load(name[:3], deceptive=name.endswith("deceptive"))
+def measure(problem: str, method: str, seed: int) -> dict[str, Any]:
+    objective = problems.load(problem[:3], deceptive=problem.endswith("deceptive"))
     front = objective.front(1000) * signs(objective)
 
     def igd(run: list[Evaluation]) -> float:
@@ -77,12 +77,9 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
         return float(moocore.igd(values, front)) if values else np.inf
 
     start = time.process_time()
-    run = list(evaluations(objective, method, BUDGETS[name], seed))
+    run = list(evaluations(objective, method, BUDGETS[problem], seed))
     seconds = time.process_time() - start
     return {
-        "problem": name,
-        "method": method,
-        "seed": seed,
         "igd": igd(run),
         "igd_2000": igd(run[:2000]),
         "leader": len(run),
@@ -90,11 +87,6 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
         "reply_error": float(np.mean([objective.reply_error(e.params) for e in archive_of(run)])),
         "seconds": round(seconds, 2),
     }
-
-
-def read_results() -> list[dict[str, Any]]:
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    return [json.loads(line) for line in lines]
 
 
 def print_table(results: list[dict[str, Any]]) -> None:
@@ -116,16 +108,9 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["frugal", "nested"])
     parser.add_argument("--seeds", type=int, default=11, help="0 only prints the table")
     arguments = parser.parse_args()
-    done = {(r["seed"], r["problem"], r["method"]) for r in read_results()}
-    RESULTS.parent.mkdir(exist_ok=True)
-    for seed, name, method in product(
-        range(arguments.seeds), arguments.problems, arguments.methods
-    ):
-        if (seed, name, method) not in done:
-            line = json.dumps(measure(name, method, seed))
-            with RESULTS.open("a") as file:
-                print(line, file=file)
-    print_table(read_results())
+    grid = product(range(arguments.seeds), arguments.problems, arguments.methods)
+    cases = [{"problem": name, "method": method, "seed": seed} for seed, name, method in grid]
+    print_table(collect(RESULTS, cases, measure))
 
 
 if __name__ == "__main__":

@@ -1,58 +1,54 @@
-"""CPU time of one solve beside libsvm's, and of a default fit beside a grid search."""
+"""CPU time and accuracy of a default fit at real sizes, beside a 3 by 3 grid search over `SVC`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from itertools import product
+import argparse
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from sklearn.datasets import make_classification
-from sklearn.preprocessing import scale
-from sklearn.svm import SVC
+from sklearn.datasets import load_digits, make_classification
+from sklearn.model_selection import train_test_split
 
 from benchmarks import svm_common as common
 from hblemo_sampler.svm import BilevelSVC
-from hblemo_sampler.svm._smo import solve
+
+RESULTS = Path(__file__).parent / "results" / "svm_speed.csv"
 
 
-def side_by_side(ours: Callable[[], Any], peer: Callable[[], Any], repeats: int) -> list[str]:
-    times = [[common.cpu_seconds(ours), common.cpu_seconds(peer)] for _ in range(repeats)]
-    our_time, peer_time = np.median(times, axis=0)
-    return [f"{our_time:.3g}", f"{peer_time:.3g}", f"{our_time / peer_time:.2f}"]
-
-
-def single_solves() -> None:
-    rows = []
-    for n, gamma, C in product((700, 7000), (None, 0.1), (0.1, 1.0, 10.0)):
-        X, y = make_classification(n, 10, n_informative=5, flip_y=0.05, random_state=0)
-        X, t = scale(X), 2.0 * y - 1
-        svc = SVC(C=C, gamma=gamma) if gamma else SVC(C=C, kernel="linear")
-        times = side_by_side(
-            partial(solve, X, t, C, gamma=gamma), partial(svc.fit, X, t), 11 if n < 1000 else 3
-        )
-        rows.append([n, "gaussian" if gamma else "linear", f"{C:g}", *times])
-    common.print_table(["rows", "kernel", "C", "seconds", "SVC seconds", "ratio"], rows)
-
-
-def whole_fits(X: Any, y: Any) -> None:
-    rows = []
-    for kernel, grid in ("linear", {"svc__C": np.logspace(-2, 2, 20)}), ("gaussian", None):
-        ours, peer = (
-            BilevelSVC(kernel=kernel, random_state=0),
-            common.tuned_svc(kernel, 0, grid=grid),
-        )
-        times = side_by_side(partial(ours.fit, X, y), partial(peer.fit, X, y), 3)
-        rows.append([kernel, len(ours.front_), *times])
-    common.print_table(["kernel", "front size", "seconds", "grid search seconds", "ratio"], rows)
+def measure(seed: int, data: str) -> list[dict[str, Any]]:
+    if data == "digits":
+        X, X_test, y, y_test = common.split(load_digits(return_X_y=True), seed)
+    else:
+        both = make_classification(10_000, 20, n_informative=8, flip_y=0.05, random_state=seed)
+        X, X_test, y, y_test = train_test_split(*both, train_size=5000, random_state=seed)
+    grid = {"svc__C": [0.1, 1, 10], "svc__gamma": [g / X.shape[1] for g in (0.1, 1, 10)]}
+    models = {
+        "grid search": common.tuned_svc("gaussian", seed, grid=grid),
+        **{kernel: BilevelSVC(kernel=kernel, random_state=seed) for kernel in common.KERNELS},
+    }
+    return [
+        {
+            "model": name,
+            "seconds": common.cpu_seconds(model.fit, X, y),
+            "accuracy": 100 * model.score(X_test, y_test),
+        }
+        for name, model in models.items()
+    ]
 
 
 def main() -> None:
-    wisconsin = common.load_sets(common.parser(__doc__).parse_args().uci)["Wisconsin"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=11)
+    parser.add_argument("--output", type=Path, default=RESULTS, help="resumed if it exists")
+    args = parser.parse_args()
     common.warm_up()
-    single_solves()
-    whole_fits(*wisconsin)
+    cases = [(seed, data) for seed in range(args.seeds) for data in ("digits", "5,000 rows")]
+    results = common.collect(args.output, ["seed", "data"], cases, measure)
+    rows = [
+        [*key, f"{runs.seconds.mean():.1f}", f"{runs.accuracy.mean():.1f}"]
+        for key, runs in results.groupby(["data", "model"], sort=False)
+    ]
+    common.print_table(["data", "model", "seconds", "accuracy"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Bilevel optimisation for Optuna, with one or several objectives at each level."""
 
-from hblemo_sampler import problems
+from hblemo_sampler import _migration, problems
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._results import archive, copy_archive, follower_evaluations
 from hblemo_sampler._sampler import HBLEMOSampler
@@ -13,3 +13,5 @@ __all__ = [
     "follower_evaluations",
     "problems",
 ]
+
+_migration.register_moved_classes()

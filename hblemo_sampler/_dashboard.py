@@ -1,4 +1,4 @@
-"""What optuna-dashboard shows of a study, whose "Best Trials" card ignores constraints."""
+"""What optuna-dashboard shows of a study."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from hblemo_sampler import _private
 
 #: The user attribute that says what a trial is worth.
 STATUS_KEY = "hblemo_status"
+#: The study's user attribute that says at which trial the sampler last stopped it, and why.
+STOP_KEY = "hblemo_stop"
 # The dashboard's own keys. It joins a note's numbered pieces.
 NOTE_VERSION_KEY = "dashboard:note_ver"
 NOTE_PREFIX = "dashboard:note_str:"
@@ -18,8 +20,8 @@ MAX_LISTED = 200
 NOTE = f"""\
 ## Which trials are solutions
 
-The "Best Trials" card ignores constraints, so it can list trials that are no solutions of this
-bilevel problem. Each trial's user attribute `{STATUS_KEY}` says which it is.
+Only the solutions of this bilevel problem are complete. The other trials keep their values but are
+pruned. Each trial's user attribute `{STATUS_KEY}` says which it is.
 
 - `solution`: the reply is certified as the follower's optimum, and the leader's constraints hold.
 - `infeasible`: the reply is certified, but a constraint of the leader is broken.
@@ -39,9 +41,7 @@ def write_note(study: Study) -> None:
 def note_refuted(study: Study, numbers: Sequence[int]) -> None:
     for start in range(0, len(numbers), MAX_LISTED):
         listed = ", ".join(map(str, numbers[start : start + MAX_LISTED]))
-        _append(
-            study, f"\n**Refuted after finishing**, whatever its status says: trial {listed}.\n"
-        )
+        _append(study, f"\n**Refuted after finishing**: trial {listed}.\n")
 
 
 def _append(study: Study, text: str) -> None:

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hblemo_sampler._algorithm.box import HUGE, Array
 from hblemo_sampler._algorithm.follower import Evaluate
@@ -13,6 +14,7 @@ from hblemo_sampler._algorithm.members import Reply
 from hblemo_sampler._evaluations import Evaluations
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._space import Space
+from hblemo_sampler._turn import Turn
 
 SHORT_FLOATS = (np.float16, np.float32)
 #: An equality this near to 0 is met. Discrete variables could do nothing about the rest.
@@ -28,7 +30,10 @@ class BudgetSpent(Exception):
 class CheckedFollower:
     """The user's follower as the algorithm sees it: on the unit box, checked and counted."""
 
-    def __init__(self, problem: BilevelProblem, *, is_differenced: bool = False) -> None:
+    def __init__(
+        self, problem: BilevelProblem, *, is_differenced: bool = False, turn: Turn | None = None
+    ) -> None:
+        self._turn = turn
         self._problem = problem
         self._is_differenced = is_differenced
         self.upper, self.lower = Space(problem.upper), Space(problem.lower)
@@ -54,9 +59,15 @@ class CheckedFollower:
             return np.zeros((1, 0))
         params = self._upper_params(y)
         key = self._key(params)
+        if self._turn is not None:
+            self._turn.wait_until_done(key)
         if key not in self._solved:
             self._spend(1)
-            replies = self._checked_replies(self._problem.solver(dict(params)), params)
+            with nullcontext() if self._turn is None else self._turn.aside(key):
+                result = self._problem.solver(dict(params))
+                # Copied at once, since a solver may reuse its result.
+                table = np.array([] if result is None else result, dtype=object)
+            replies = self._checked_replies(table, params)
             points = np.array([self.lower.point(reply) for reply in replies])
             self._solved[key] = points.reshape(-1, self.n_variables), replies
             self.has_several_replies |= len(replies) > 1
@@ -159,8 +170,7 @@ class CheckedFollower:
             )
         return values
 
-    def _checked_replies(self, result: ArrayLike | None, y: dict[str, Any]) -> list[dict[str, Any]]:
-        table = np.array([] if result is None else result, dtype=object)
+    def _checked_replies(self, table: NDArray[Any], y: dict[str, Any]) -> list[dict[str, Any]]:
         if table.size == 0:
             return []
         if table.ndim > 2 or np.atleast_2d(table).shape[1] != self.n_variables:

@@ -1,4 +1,4 @@
-"""Lets a study that version 0.2 pickled be loaded, alone or inside a fitted `BilevelSVC`.
+"""Lets a study that a release before 0.3 pickled be loaded, alone or inside a fitted `BilevelSVC`.
 
 Such a pickle holds the sampler's search, whose classes have since moved. The search is only a
 cache of the trials, so it is read into placeholders, and the sampler then makes a new one.

@@ -32,7 +32,8 @@ class BilevelProblem:
         follower_constraints: Called likewise; gives `(n, constraints)`, feasible at <= 0.
         follower_equalities: Called likewise; gives `(n, equalities)`, met at 0.
         solver: `solver(y)` gives exact replies as `(n, len(lower))`, or None where the follower
-            has no feasible reply. It takes the place of the search.
+            has no feasible reply. It takes the place of the search. Under `n_jobs`, several threads
+            call it at once.
     """
 
     def __init__(

@@ -10,10 +10,11 @@ import numpy as np
 from optuna import Study
 from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from hblemo_sampler import _dashboard, _private
 from hblemo_sampler._algorithm.members import Outcome, Reply, Review
+from hblemo_sampler._private import pruning
 from hblemo_sampler._problem import BilevelProblem
 
 # Each kind of record has its own version.
@@ -104,17 +105,15 @@ def refuted_numbers(trials: Iterable[FrozenTrial]) -> set[int]:
     return {number for record in records for number in record.get("refutes", ())}
 
 
-def show_as_refuted(study: Study, numbers: Collection[int]) -> None:
-    """Keep finished trials out of `study.best_trial` and `best_trials`, in this process.
-
-    No storage accepts a change to a finished trial. For that very reason each keeps the finished
-    trials in memory and never reads them again, and Optuna picks the best from those objects.
-    """
-    for trial in study.get_trials(deepcopy=False):
-        if trial.number in numbers and trial.state.is_finished() and is_certified(trial):
-            attrs = {**trial.system_attrs, CONSTRAINT_PREFIX + MARK: 1.0}
-            trial.system_attrs = attrs | {OLD_CONSTRAINTS_KEY: _constraint_list(attrs)}
-            trial.user_attrs = {**trial.user_attrs, _dashboard.STATUS_KEY: "refuted"}
+def prune_refuted(study: Study, numbers: Collection[int]) -> bool:
+    """Correct trials that finished as solutions. False if the storage could not be corrected."""
+    amendments = []
+    for trial in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,)):
+        if trial.number in numbers:
+            attrs: dict[str, Any] = {CONSTRAINT_PREFIX + MARK: 1.0}
+            attrs[OLD_CONSTRAINTS_KEY] = _constraint_list(trial.system_attrs | attrs)
+            amendments.append(pruning.Amendment(trial, attrs, {_dashboard.STATUS_KEY: "refuted"}))
+    return not amendments or pruning.prune_finished(study, amendments)
 
 
 def follower_evaluations(trial: FrozenTrial) -> int:
@@ -133,8 +132,8 @@ def disown_reply(study: Study, trial: FrozenTrial) -> None:
         _private.set_trial_attr(study, trial, REPLY_KEY, {**record, "overridden": True})
 
 
-def write_summary(study: Study, trial: FrozenTrial, *, is_complete: bool) -> None:
-    """Repeat the verdict on a trial in the forms that the dashboard shows."""
+def write_verdict(study: Study, trial: FrozenTrial, *, is_complete: bool) -> None:
+    """Put the verdict on a trial in the forms that the dashboard shows. Only solutions complete."""
     _private.set_trial_attr(study, trial, OLD_CONSTRAINTS_KEY, _constraint_list(trial.system_attrs))
     if not is_complete:
         return
@@ -143,6 +142,15 @@ def write_summary(study: Study, trial: FrozenTrial, *, is_complete: bool) -> Non
     else:
         status = "refuted" if trial.number in refuted_numbers([trial]) else "uncertified"
     _private.set_trial_user_attr(study, trial, _dashboard.STATUS_KEY, status)
+    if status != "solution":
+        pruning.prune_when_told(study, trial)
+
+
+def is_evaluated(trial: FrozenTrial) -> bool:
+    """Whether the trial has ended with the leader's values, as a solution or not."""
+    if trial.state == TrialState.PRUNED:
+        return _dashboard.STATUS_KEY in trial.user_attrs and trial.values is not None
+    return trial.state == TrialState.COMPLETE
 
 
 def _constraint_list(attrs: dict[str, Any]) -> list[float]:
@@ -170,12 +178,13 @@ def is_feasible(trial: FrozenTrial) -> bool:
 
 
 def solutions(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """Of all a study's complete trials, those that are certified, feasible and not refuted."""
+    """Of all a study's trials, the complete ones that are certified, feasible and not refuted."""
     refuted = refuted_numbers(trials)
     return [
         trial
         for trial in trials
-        if read_record(trial)
+        if trial.state == TrialState.COMPLETE
+        and read_record(trial)
         and is_certified(trial)
         and is_feasible(trial)
         and trial.number not in refuted

@@ -7,9 +7,9 @@ import numpy as np
 import optuna
 from optuna import Study
 from optuna.storages import BaseStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
-from hblemo_sampler import _private, _records
+from hblemo_sampler import _dashboard, _private, _records
 from hblemo_sampler._algorithm.box import HUGE
 from hblemo_sampler._algorithm.ranking import thin
 
@@ -22,14 +22,14 @@ def archive(study: Study, *, max_size: int | None = None) -> list[FrozenTrial]:
     """
     if max_size is not None and max_size < 1:
         raise ValueError(f"`max_size` must be at least 1 or None, but got {max_size!r}.")
-    complete = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
-    is_ours = _records.read_problem(study) or any(map(_records.read_record, complete))
-    if complete and not is_ours:
+    evaluated = list(filter(_records.is_evaluated, study.get_trials(deepcopy=False)))
+    is_ours = _records.read_problem(study) or any(map(_records.read_record, evaluated))
+    if evaluated and not is_ours:
         raise ValueError(
             f"Study {study.study_name!r} was not run by HBLEMOSampler, so no reply in it is "
             "certified. Its Pareto front is `study.best_trials`."
         )
-    trials = _records.solutions(complete)
+    trials = _records.solutions(evaluated)
     if not trials:
         return []
     directions = study.directions
@@ -61,7 +61,8 @@ def copy_archive(
     if study.metric_names is not None:
         _private.set_study_attr(small, _private.METRIC_NAMES_KEY, study.metric_names)
     for key, value in study.user_attrs.items():
-        small.set_user_attr(key, value)
+        if key != _dashboard.STOP_KEY:
+            small.set_user_attr(key, value)
     if (problem := _records.read_problem(study)) is not None:
         _private.set_study_attr(small, _records.PROBLEM_KEY, problem)
     for trial in trials:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import threading
 import zlib
 from collections.abc import Sequence
 from numbers import Integral
@@ -19,6 +18,7 @@ from hblemo_sampler._follower import BudgetSpent
 from hblemo_sampler._problem import BilevelProblem
 from hblemo_sampler._search import VARIANTS, Search
 from hblemo_sampler._space import Space
+from hblemo_sampler._turn import Turn
 
 # Under Optuna's logger, so that `optuna.logging.set_verbosity` applies.
 _logger = optuna.logging.get_logger("optuna.hblemo_sampler")
@@ -27,9 +27,9 @@ _logger = optuna.logging.get_logger("optuna.hblemo_sampler")
 class HBLEMOSampler(BaseSampler):
     """Solves bilevel problems, with one or several objectives at each level, by H-BLEMO.
 
-    A trial is one evaluation of the leader; the follower is searched inside the sampler. A trial
-    whose reply is not certified as follower-optimal is marked infeasible. A reply that would lead
-    the archive must also stand a search of the follower's whole range.
+    A trial is one evaluation of the leader; the follower is searched inside the sampler. A reply
+    that would lead the archive must stand a search of the follower's whole range. A trial that is
+    no solution, for its reply or for the leader's constraints, keeps its values but ends PRUNED.
 
     Example:
         >>> import optuna
@@ -46,8 +46,8 @@ class HBLEMOSampler(BaseSampler):
             and Sinha's algorithm, in which the leader evaluates whole subpopulations.
         local_search: If false, "certified" means no more than non-dominated for the follower when
             its NSGA-II run ended.
-        stop_on_convergence: Whether `study.optimize` ends once the front's hypervolume has stood
-            still for ten generations and, in the frugal variant, restarts have not moved it.
+        stop_on_convergence: Whether `study.optimize` ends once the search has stopped gaining.
+            The study's user attribute `hblemo_stop` then says on what evidence.
         population_size: The trials in a generation, by default 20 for each variable. The frugal
             variant breeds more often than that, from at most this many parents (by default 40).
         subpopulation_size: The largest population of the follower's NSGA-II.
@@ -100,17 +100,17 @@ class HBLEMOSampler(BaseSampler):
         self._budget = max_follower_evaluations
         self._distributions = problem.upper | problem.lower
         self._space = Space(self._distributions)
-        self._search = Search(problem, variant, self._options, self._budget)
+        self._turn = Turn()
+        self._search = self._new_search()
         self._deferred_error: Exception | None = None
         self._study_identity: object = None
         self._warned: set[str] = set()
-        self._lock = threading.RLock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state)
+        if "_turn" not in state:  # See `_migration`.
+            self._turn, self._study_identity = Turn(), None
+            self._search = self._new_search()
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -124,7 +124,7 @@ class HBLEMOSampler(BaseSampler):
         upper = None
         if fixed.keys() & self._problem.upper.keys():
             upper = self._draw(trial, self._problem.upper) | fixed
-        with self._lock:
+        with self._turn:
             search = self._search_for(study)
             error, self._deferred_error = self._deferred_error, None
             if error is not None:
@@ -132,12 +132,12 @@ class HBLEMOSampler(BaseSampler):
             try:
                 reply = search.propose(study, trial, upper)
             except BudgetSpent:
-                self._stop(study, self._budget_message())
+                self._stop(study, trial, self._budget_message())
                 raise optuna.TrialPruned(self._budget_message()) from None
             if not reply.certified and self._variant == "frugal":
                 self._warn_once(
                     "The follower gave no certified reply to several upper points in a row, so a "
-                    "trial is marked infeasible. Check that the follower is deterministic and has "
+                    "trial is pruned. Check that the follower is deterministic and has "
                     "feasible points; if it is not smooth, pass local_search=False."
                 )
             params = search.params(reply)
@@ -160,7 +160,7 @@ class HBLEMOSampler(BaseSampler):
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        with self._lock:
+        with self._turn:
             search = self._search_for(study)
             if _records.read_record(trial) is None and self._needs_no_reply(trial):
                 search.propose(study, trial, self._draw(trial, self._problem.upper) | trial.params)
@@ -174,15 +174,14 @@ class HBLEMOSampler(BaseSampler):
                     self._review(search, study, trial, values)
             finally:
                 trial = _private.get_trial(study, trial.number)
-                _records.write_summary(study, trial, is_complete=is_complete)
+                _records.write_verdict(study, trial, is_complete=is_complete)
             if search.engine.converged and self._stop_on_convergence:
-                search.engine.rearm()
-                self._stop(
-                    study,
-                    f"H-BLEMO has converged at trial {trial.number}: the front's hypervolume has "
-                    "stood still for ten generations. Pass stop_on_convergence=False to search on "
-                    "regardless.",
+                reason = (
+                    f"It has converged: {search.engine.why_converged()}. Pass "
+                    "stop_on_convergence=False to search on regardless."
                 )
+                search.engine.rearm()
+                self._stop(study, trial, reason)
         if state != TrialState.FAIL:  # An error here would hide the objective's own.
             for name, distribution in trial.distributions.items():
                 self._check_distribution(name, distribution)
@@ -193,7 +192,7 @@ class HBLEMOSampler(BaseSampler):
         try:
             refuted = search.review(study, trial, values).refuted
         except BudgetSpent:
-            self._stop(study, self._budget_message())
+            self._stop(study, trial, self._budget_message())
         except Exception as error:
             # From here it would pass by the `catch` of `study.optimize`. The next trial raises it.
             self._deferred_error = error
@@ -201,11 +200,15 @@ class HBLEMOSampler(BaseSampler):
         else:
             if late := sorted(set(refuted) - {trial.number}):
                 _dashboard.note_refuted(study, late)
+            if search.has_stale_trials:
                 self._warn_once(
-                    "The follower has a better reply than that of a finished trial. "
-                    "`archive(study)` leaves such trials out, and so does `study.best_trial` in "
-                    "this process. In a study that is loaded again, trust `archive(study)` only."
+                    "The follower has a better reply than that of a finished trial, and this "
+                    "storage cannot be corrected. In a study that is loaded again, trust "
+                    "`archive(study)` only, or use a database or a journal file."
                 )
+
+    def _new_search(self) -> Search:
+        return Search(self._problem, self._variant, self._options, self._budget, self._turn)
 
     def _budget_message(self) -> str:
         return f"The follower's budget, max_follower_evaluations={self._budget}, is spent."
@@ -216,7 +219,7 @@ class HBLEMOSampler(BaseSampler):
         if identity != self._study_identity:
             _records.register_problem(study, self._problem)
             _dashboard.write_note(study)
-            self._search = Search(self._problem, self._variant, self._options, self._budget)
+            self._search = self._new_search()
             self._study_identity = identity
         return self._search
 
@@ -252,8 +255,9 @@ class HBLEMOSampler(BaseSampler):
         rng = np.random.default_rng([self._options.seed, trial.number, names])
         return Space(distributions).draw(rng)
 
-    def _stop(self, study: Study, reason: str) -> None:
-        _logger.info(reason)
+    def _stop(self, study: Study, trial: FrozenTrial, reason: str) -> None:
+        _logger.info(message := f"H-BLEMO stops at trial {trial.number}. {reason}")
+        study.set_user_attr(_dashboard.STOP_KEY, message)
         if _private.is_in_optimize(study):
             study.stop()
 

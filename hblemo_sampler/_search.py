@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from optuna import Study
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from hblemo_sampler import _private, _records
 from hblemo_sampler._algorithm.engine import Engine, Options
@@ -15,6 +15,7 @@ from hblemo_sampler._algorithm.members import Reply, Review
 from hblemo_sampler._algorithm.published import PublishedEngine
 from hblemo_sampler._follower import CheckedFollower
 from hblemo_sampler._problem import BilevelProblem
+from hblemo_sampler._turn import Turn
 
 VARIANTS: dict[str, type[FrugalEngine | PublishedEngine]] = {
     "frugal": FrugalEngine,
@@ -26,10 +27,17 @@ class Search:
     """An engine kept in step with one study. It is a cache: a new one rebuilds from the trials."""
 
     def __init__(
-        self, problem: BilevelProblem, variant: str, options: Options, budget: int | None = None
+        self,
+        problem: BilevelProblem,
+        variant: str,
+        options: Options,
+        budget: int | None = None,
+        turn: Turn | None = None,
     ) -> None:
-        self.follower = CheckedFollower(problem, is_differenced=options.local_search)
+        self.follower = CheckedFollower(problem, is_differenced=options.local_search, turn=turn)
         self.engine: Engine = VARIANTS[variant](self.follower.upper.box, self.follower, options)
+        #: Whether the storage still has refuted trials as solutions, since it cannot be corrected.
+        self.has_stale_trials = False
         self._budget = budget
         self._n_read = 0
         self._unfinished: list[int] = []
@@ -81,7 +89,7 @@ class Search:
         if new := set(numbers) - self._refuted:
             self._refuted |= new
             self.engine.withdraw(new)
-            _records.show_as_refuted(study, new)
+            self.has_stale_trials |= not _records.prune_refuted(study, new)
 
     def _catch_up(self, study: Study, n_trials: int) -> None:
         """Tell the engine of the trials that have finished since last time, whoever ran them."""
@@ -89,7 +97,7 @@ class Search:
         trials = [_private.get_trial(study, number) for number in numbers]
         self._withdraw(study, _records.refuted_numbers(trials))
         for trial in trials:
-            if trial.state == TrialState.COMPLETE and trial.number not in self._refuted:
+            if _records.is_evaluated(trial) and trial.number not in self._refuted:
                 outcome = _records.read_outcome(trial, trial.values, study.directions)
                 if outcome is not None:
                     self.engine.tell(outcome)

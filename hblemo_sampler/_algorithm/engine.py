@@ -12,7 +12,7 @@ from hblemo_sampler._algorithm.box import Array, Box
 from hblemo_sampler._algorithm.follower import Follower
 from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review, no_members
 from hblemo_sampler._algorithm.ranking import thin
-from hblemo_sampler._algorithm.stopping import HypervolumeRule
+from hblemo_sampler._algorithm.stopping import WINDOW, HypervolumeRule
 
 UPPER_TOLERANCE = 1e-4
 LOWER_TOLERANCE = 0.1
@@ -106,6 +106,13 @@ class Engine(ABC):
         """Forget that the stopping rule was met; it needs a whole new window to be met again."""
         self.converged = False
         self._rule = HypervolumeRule(UPPER_TOLERANCE)
+
+    def why_converged(self) -> str:
+        """The evidence on which `converged` was set, as a clause."""
+        front = (
+            "the front's hypervolume" if self.population.values.shape[1] > 1 else "the best value"
+        )
+        return f"{front} has stood still for {WINDOW} generations"
 
     @abstractmethod
     def _plan(self, rng: np.random.Generator) -> list[Task]:

@@ -28,7 +28,24 @@ def local_search(
     stencil, certified = _search(evaluate, x, scale, ignored)
     if stencil.undefined.any() and len(x) > 1 and is_defined(stencil.f):
         return _search_along_edge(evaluate, stencil, scale)
+    if certified and len(scale) == 1:
+        stencil = _close_margin(evaluate, stencil)
     return stencil, certified
+
+
+def _close_margin(evaluate: Evaluate, stencil: Stencil) -> Stencil:
+    """Go most of the way to the constraints that SQP has stopped short of."""
+    touched = stencil.touched
+    if not touched.any() or (stencil.g >= 0).any():
+        return stencil
+    normals = stencil.derivatives()[0][:, 1:][:, touched].T * stencil.is_central
+    move = np.linalg.lstsq(normals, -0.99 * stencil.g[touched], rcond=1e-3)[0]
+    if np.abs(move).max() > STEP / 8:
+        return stencil
+    x = stencil.x + move
+    f, g = evaluate(x[None])
+    is_better = f[0, 0] < stencil.f[0] and (g <= 0).all()
+    return stencil._replace(x=x, f=f[0], g=g[0]) if is_better else stencil
 
 
 def _search(

@@ -203,6 +203,9 @@ class Measured(Model):
         self._last_x, self._last = self.start, self._centre
         self._last_slopes: Array | None = self._slopes
         self._is_solving = False
+        if len(scale) == 1:
+            # A leader can gain what the follower leaves, and with one objective that shows.
+            self.tolerance = Model.tolerance
         # A large constant in an objective drowns small differences.
         noise = 1e-16 * np.abs(stencil.f / scale).max()
         self._step = float(np.clip(noise**0.5, GRADIENT_STEP, 1e-4))

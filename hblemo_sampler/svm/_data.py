@@ -87,6 +87,9 @@ def pairs_of(codes: Ints, n_classes: int) -> list[Pair]:
 
 
 def make_fold(data: Data, training: Ints, held_out: Ints) -> Fold:
+    training = np.arange(len(data.X))[training]  # It may be a list or a mask.
+    # By class, so that the kernel values of a pair lie together in memory.
+    training = training[data.codes[training].argsort(kind="stable")]
     codes = data.codes[training]
     absent = np.delete(data.classes, codes).tolist()
     if absent:

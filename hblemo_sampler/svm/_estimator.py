@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import logging
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import optuna
+from joblib import cpu_count
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from hblemo_sampler import HBLEMOSampler, archive
+from hblemo_sampler import archive
 from hblemo_sampler.svm._classifier import SVMClassifier
+from hblemo_sampler.svm._exact import Effort
 from hblemo_sampler.svm._kernels import Floats
 from hblemo_sampler.svm._objective import SVMObjective, check_count
 from hblemo_sampler.svm._smo import MAX_ITER
+from hblemo_sampler.svm._tuning import Tuning
 
 Scoring = str | Callable[..., float]
 #: A class is rare if another is this many times its size. F1 then peaks far from equal recalls, so
 #: that with a plain hinge loss the front would lack the class-weighted classifiers.
 RARE = 4
+# By default, more rows get fewer trials: each costs more, and its losses are less noisy.
+_ROWS_IN_ALL, _FEWEST_TRIALS, _MOST_TRIALS = 60_000, 30, 100
 
 
 class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -45,11 +50,15 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         formulation: 1 or 2 for the soft margin, 3 to 6 for the total margin.
         kernel: ``"linear"``, or ``"gaussian"`` (also spelled ``"rbf"``).
         n_trials: The number of settings to try. Each costs one solve per fold and pair of classes.
+            By default 100 up to 600 rows, falling to 30 from 2,000 rows on.
         scoring: The name of a scikit-learn scorer, or a callable ``(classifier, X, y)``.
         class_weight: ``"search"`` tunes the weights; if a class is rare, all classes then count
             the same in the hinge loss. ``None``, ``"balanced"`` and a dict fix them.
         cv: A number of stratified folds, ``"holdout"`` or a splitter, as for ``SVMObjective``.
         max_iter: The most steps in one solve. A setting that needs more warns and is left out.
+        n_jobs: The threads that share the folds; -1 for all cores. The result is the same.
+        max_time: The seconds that ``fit`` may take. One trial and the training of
+            ``best_estimator_`` are finished regardless.
         random_state: Fixes the folds and the search.
 
     Attributes:
@@ -67,11 +76,13 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         formulation: int = 4,
         kernel: str = "linear",
-        n_trials: int = 100,
+        n_trials: int | None = None,
         scoring: Scoring = "accuracy",
         class_weight: str | dict[Any, float] | None = "search",
         cv: Any = 5,
         max_iter: int = MAX_ITER,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.formulation = formulation
@@ -81,11 +92,19 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.class_weight = class_weight
         self.cv = cv
         self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
         self.random_state = random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model that was pickled before 0.3 lacks these.
+        super().__setstate__({"n_jobs": None, "max_time": None} | state)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Search on folds of the data, then train each member of the front on all of it."""
-        check_count("n_trials", self.n_trials)
+        deadline, n_threads = _deadline(self.max_time), _n_threads(self.n_jobs)
+        if self.n_trials is not None:
+            check_count("n_trials", self.n_trials)
         scorer = _scorer(self.scoring)
         X, y = validate_data(self, X, y, dtype=np.float64)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -102,26 +121,33 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             balanced_hinge=seeks_rare_class,
             max_iter=self.max_iter,
         )
-        self.study_ = _search(objective, self.n_trials, seed, seeks_rare_class)
-        self.n_iter_ = len(self.study_.get_trials(deepcopy=False))
-        trials = sorted(archive(self.study_), key=lambda trial: trial.values)
-        if not trials:
-            raise RuntimeError(f"No setting converged in {self.max_iter:,} steps. Raise max_iter.")
-
-        self._cases = [objective._validation_cases(trial) for trial in trials]
-        self.front_ = [objective.classifier(trial) for trial in trials]
+        n_trials = self.n_trials or min(max(_ROWS_IN_ALL // len(X), _FEWEST_TRIALS), _MOST_TRIALS)
+        with ThreadPoolExecutor(n_threads) as pool:
+            tuning = Tuning(objective, Effort(pool.map if n_threads > 1 else map, deadline))
+            self.study_ = tuning.search(n_trials, seed, from_balanced=seeks_rare_class)
+            self.n_iter_ = sum(t.values is not None for t in self.study_.get_trials(deepcopy=False))
+            trials = sorted(archive(self.study_), key=lambda trial: trial.values)
+            if not trials:
+                raise RuntimeError(
+                    f"No setting converged in {self.max_iter:,} steps. Raise max_iter."
+                )
+            cases = [tuning.cases(trial) for trial in trials]
+            pick, self.best_score_ = _best(cases, scorer)
+            trained = tuning.classifiers(trials, pick)
+        self.front_ = [each for each in trained if each is not None]
+        self._cases = [own for own, each in zip(cases, trained, strict=True) if each is not None]
+        self.best_estimator_ = self.front_[sum(each is not None for each in trained[:pick])]
         if hasattr(self, "feature_names_in_"):
             for classifier in self.front_:
                 classifier.feature_names_in_ = self.feature_names_in_
         self.classes_ = self.front_[0].classes_
-        self.best_estimator_, self.best_score_ = self._best(scorer)
         self.best_params_ = self.best_estimator_.params_
         return self
 
     def select(self, scoring: Scoring) -> SVMClassifier:
         """The member of ``front_`` that a fit with this ``scoring`` would have picked."""
         check_is_fitted(self, "front_")
-        return self._best(_scorer(scoring))[0]
+        return self.front_[_best(self._cases, _scorer(scoring))[0]]
 
     def decision_function(self, X: Any) -> Floats:
         """For two classes, one value a row, positive for ``classes_[1]``; else one a class."""
@@ -133,12 +159,33 @@ class BilevelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.predict(X)
 
-    def _best(self, scorer: Callable[..., float]) -> tuple[SVMClassifier, float]:
-        scores = np.array([np.mean([scorer(*case) for case in cases]) for cases in self._cases])
-        if np.isnan(scores).all():
-            raise ValueError(f"{scorer!r} gave NaN for every classifier. Use another scoring.")
-        best = int(np.nanargmax(scores.round(12)))  # a tie must not hang on the order of a sum
-        return self.front_[best], float(scores[best])
+
+def _best(cases: list[list[Any]], scorer: Callable[..., float]) -> tuple[int, float]:
+    """The place and the score of the classifier that does best over its folds."""
+    scores = np.array([np.mean([scorer(*case) for case in own]) for own in cases])
+    if np.isnan(scores).all():
+        raise ValueError(f"{scorer!r} gave NaN for every classifier. Use another scoring.")
+    best = int(np.nanargmax(scores.round(12)))  # a tie must not hang on the order of a sum
+    return best, float(scores[best])
+
+
+def _deadline(max_time: float | None) -> float:
+    if max_time is None:
+        return math.inf
+    if not (isinstance(max_time, Real) and float(max_time) > 0):
+        raise ValueError(
+            f"max_time must be a positive number of seconds or None, not {max_time!r}."
+        )
+    return time.monotonic() + float(max_time)
+
+
+def _n_threads(n_jobs: int | None) -> int:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(
+            f"n_jobs must be a number of threads, -1 for all cores, or None, not {n_jobs!r}."
+        )
+    # joblib's own count would be that of its backend, which may be a whole cluster.
+    return max(cpu_count() + 1 + n_jobs, 1) if n_jobs and n_jobs < 0 else int(n_jobs or 1)
 
 
 def _scorer(scoring: Scoring) -> Callable[..., float]:
@@ -146,32 +193,3 @@ def _scorer(scoring: Scoring) -> Callable[..., float]:
         raise ValueError(f"scoring must be a scorer's name or a callable, not {scoring!r}.")
     scorer: Callable[..., float] = get_scorer(scoring)
     return scorer
-
-
-def _search(objective: SVMObjective, n_trials: int, seed: int, from_balanced: bool) -> optuna.Study:
-    sampler = HBLEMOSampler(objective.problem, stop_on_convergence=False, seed=seed)
-    with _without_progress_logs():
-        study = optuna.create_study(directions=objective.directions, sampler=sampler)
-        if from_balanced:
-            # With a very rare class most settings never predict it, and so show no way to improve.
-            study.enqueue_trial(objective._balanced)
-        study.optimize(objective, n_trials=n_trials)
-    return study
-
-
-@contextmanager
-def _without_progress_logs() -> Iterator[None]:
-    """Hush this thread alone: Optuna's verbosity is global, and the caller may be a study too."""
-    thread = threading.get_ident()
-
-    def keep(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO or record.thread != thread
-
-    names = optuna.Study.__module__, optuna.storages.InMemoryStorage.__module__
-    for name in names:
-        logging.getLogger(name).addFilter(keep)
-    try:
-        yield
-    finally:
-        for name in names:
-            logging.getLogger(name).removeFilter(keep)

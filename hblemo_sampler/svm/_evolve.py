@@ -12,7 +12,7 @@ from sklearn.kernel_approximation import Nystroem
 
 from hblemo_sampler.svm._classifier import Machine
 from hblemo_sampler.svm._data import Data, Fold, class_pairs
-from hblemo_sampler.svm._exact import Reply
+from hblemo_sampler.svm._exact import Effort, Reply
 from hblemo_sampler.svm._formulations import FORMULATIONS, LeaderSpace, Setting, Terms
 from hblemo_sampler.svm._kernels import Floats
 from hblemo_sampler.svm._losses import losses
@@ -59,7 +59,7 @@ class EvolvedFollower:
         total: Floats = np.sum([self._objectives(setting, *each) for each in by_fold], axis=0)
         return total
 
-    def on_folds(self, params: Mapping[str, float]) -> Reply:
+    def on_folds(self, params: Mapping[str, float], effort: Effort) -> Reply:
         gamma = self._space.setting(params).gamma
         planes = np.reshape([params[name] for name in self.distributions], self._shape)
         machines = []

@@ -6,8 +6,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from hblemo_sampler.svm._jit import compiled
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -41,7 +42,26 @@ def new_cache(X: Floats, gamma: float | None, max_bytes: int) -> KernelCache:
     )
 
 
-@njit(cache=True, inline="always")
+def full_cache(gram: Floats) -> KernelCache:
+    """A cache that holds every row already, and so needs no samples."""
+    order = np.arange(len(gram))
+    clock = np.zeros(1, dtype=np.int64)
+    return KernelCache(
+        np.empty((0, 0)), 0.0, gram.diagonal().copy(), gram, order, order, 0 * order, clock
+    )
+
+
+@compiled()
+def submatrix(matrix: Floats, rows: Ints) -> Floats:
+    out = np.empty((len(rows), len(rows)))
+    for i in range(len(rows)):
+        source = matrix[rows[i]]
+        for k in range(len(rows)):
+            out[i, k] = source[np.uint64(rows[k])]
+    return out
+
+
+@compiled(inline="always")
 def _exp_negative(x: float) -> float:
     """exp(-x) for x >= 0, to 2e-14. Unlike a call into libm, this vectorises."""
     small = min(x, 40.0) / -64.0
@@ -53,7 +73,7 @@ def _exp_negative(x: float) -> float:
     return value
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _gaussian_row(columns: Floats, gamma: float, point: Floats, out: Floats) -> None:
     out[:] = 0.0
     for feature in range(len(columns)):
@@ -64,7 +84,16 @@ def _gaussian_row(columns: Floats, gamma: float, point: Floats, out: Floats) -> 
         out[k] = _exp_negative(gamma * out[k])
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
+def to_gaussian(products: Floats, left: Floats, right: Floats, gamma: float, out: Floats) -> None:
+    """Kernel values from inner products, and the squared lengths of the rows on either side."""
+    for i in range(len(products)):
+        source, row, own = products[i], out[i], left[i]
+        for k in range(len(row)):
+            row[k] = _exp_negative(gamma * max(own + right[k] - 2 * source[k], 0.0))
+
+
+@compiled(fastmath=True)
 def _linear_row(columns: Floats, sample: int, out: Floats) -> None:
     out[:] = 0.0
     for feature in range(len(columns)):
@@ -73,7 +102,7 @@ def _linear_row(columns: Floats, sample: int, out: Floats) -> None:
             out[k] += factor * columns[feature, k]
 
 
-@njit(cache=True)
+@compiled()
 def _load(cache: KernelCache, sample: int) -> None:
     """Compute a sample's row into the slot that has gone unused the longest."""
     slot = np.argmin(cache.last_use)
@@ -87,7 +116,7 @@ def _load(cache: KernelCache, sample: int) -> None:
         _linear_row(cache.columns, sample, cache.rows[slot])
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def kernel_row(cache: KernelCache, sample: int) -> Floats:
     """A view that stays valid through the next look-up, and no longer."""
     if cache.slot_of[sample] < 0:
@@ -99,10 +128,10 @@ def kernel_row(cache: KernelCache, sample: int) -> Floats:
     return row
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def subtract_product(cache: KernelCache, coef: Floats, out: Floats) -> None:
     """``out -= K @ coef``."""
-    if cache.gamma:
+    if cache.gamma or not len(cache.columns):
         for sample in range(len(coef)):
             if coef[sample]:
                 _subtract_multiple(kernel_row(cache, sample), coef[sample], out)
@@ -115,13 +144,13 @@ def subtract_product(cache: KernelCache, coef: Floats, out: Floats) -> None:
         _subtract_multiple(column, weight, out)
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _subtract_multiple(vector: Floats, factor: float, out: Floats) -> None:
     for k in range(len(out)):
         out[k] -= factor * vector[k]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def gaussian_product(columns: Floats, gamma: float, points: Floats, coef: Floats) -> Floats:
     """``coef @ K(points, columns.T)``, without holding the kernel matrix."""
     out = np.zeros((len(coef), columns.shape[1]))

@@ -14,10 +14,10 @@ from optuna.trial import BaseTrial, FrozenTrial
 from sklearn.exceptions import ConvergenceWarning
 
 from hblemo_sampler import BilevelProblem
-from hblemo_sampler.svm._classifier import SVMClassifier, make_classifier
+from hblemo_sampler.svm._classifier import Machine, SVMClassifier, make_classifier
 from hblemo_sampler.svm._data import checked_data, make_folds
 from hblemo_sampler.svm._evolve import EvolvedFollower
-from hblemo_sampler.svm._exact import ExactFollower, Reply
+from hblemo_sampler.svm._exact import Effort, ExactFollower, Reply
 from hblemo_sampler.svm._formulations import FORMULATIONS, LeaderSpace
 from hblemo_sampler.svm._losses import losses
 from hblemo_sampler.svm._smo import MAX_ITER
@@ -116,20 +116,26 @@ class SVMObjective:
         self.directions: list[Literal["minimize"]] = ["minimize"] * 3
 
     def __call__(self, trial: BaseTrial) -> tuple[float, float, float]:
+        return self._evaluate(trial, Effort())[0]
+
+    def _evaluate(
+        self, trial: BaseTrial, effort: Effort
+    ) -> tuple[tuple[float, float, float], Reply]:
         params = {
             name: trial.suggest_float(name, each.low, each.high, log=each.log)
             for name, each in self._distributions.items()
         }
-        reply = self._follower.on_folds(params)
+        reply = self._follower.on_folds(params, effort)
         if reply.n_unconverged:
             trial.set_constraint("unconverged", reply.n_unconverged)
             self._warn_unconverged(reply, params)
-        data = self._data
-        decisions = np.hstack([each.decide(data.X[each.fold.held_out]) for each in reply.machines])
+        data, decisions = self._data, reply.decisions
+        if decisions is None:
+            decisions = np.hstack([m.decide(data.X[m.fold.held_out]) for m in reply.machines])
         codes = np.concatenate([data.codes[fold.held_out] for fold in self._folds])
         values = self._losses(decisions[:, None], codes, len(data.classes))
         hinge, f1_loss, negative_f1_loss = values[0].tolist()
-        return hinge, f1_loss, negative_f1_loss
+        return (hinge, f1_loss, negative_f1_loss), reply
 
     def classifier(self, trial: BaseTrial) -> SVMClassifier:
         """The fitted model of a trial.
@@ -137,12 +143,15 @@ class SVMObjective:
         The exact follower trains it on all rows. For the evolved follower it is the trial's own
         hyperplane, or the mean of its hyperplanes if there are several folds.
         """
+        return self._classifier(trial, Effort())
+
+    def _classifier(self, trial: BaseTrial, effort: Effort) -> SVMClassifier:
         if trial.params.keys() != self._distributions.keys():
             raise ValueError(
                 f"Trial {trial.number} has the parameters {list(trial.params)}, but this objective "
                 f"has {list(self._distributions)}. Use the options that the study was run with."
             )
-        reply = self._follower.final(trial.params)
+        reply = self._follower.final(trial.params, effort)
         if reply.n_unconverged:
             self._warn_unconverged(reply, trial.params)
         classifier = make_classifier(self._data, reply.machines, trial.params)
@@ -151,7 +160,9 @@ class SVMObjective:
             classifier.values_ = tuple(trial.values)
         return classifier
 
-    def _validation_cases(self, trial: BaseTrial) -> list[tuple[SVMClassifier, Any, Any]]:
+    def _validation_cases(
+        self, trial: BaseTrial, machines: list[Machine]
+    ) -> list[tuple[SVMClassifier, Any, Any]]:
         """For each fold, the arguments of a scorer: its classifier and its held-out X and y."""
         data = self._data._replace(feature_names=None)
         return [
@@ -160,7 +171,7 @@ class SVMObjective:
                 data.X[machine.fold.held_out],
                 data.classes[data.codes[machine.fold.held_out]],
             )
-            for machine in self._follower.on_folds(trial.params).machines
+            for machine in machines
         ]
 
     def _warn_unconverged(self, reply: Reply, params: Mapping[str, float]) -> None:
@@ -168,7 +179,7 @@ class SVMObjective:
             f"{reply.n_unconverged} SVM solve(s) did not converge in {self._max_iter:,} steps at "
             f"C={params['C']:.3g}. Raise max_iter.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -12,15 +12,19 @@ fall; the largest such difference is the gap.
 
 from __future__ import annotations
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from hblemo_sampler.svm._interior import near_optimum, worth_in_smo_steps
+from hblemo_sampler.svm._jit import compiled
 from hblemo_sampler.svm._kernels import (
     Floats,
     Ints,
     KernelCache,
+    full_cache,
     kernel_row,
     new_cache,
     subtract_product,
@@ -29,6 +33,7 @@ from hblemo_sampler.svm._kernels import (
 CACHE_BYTES = 200 * 2**20
 MAX_ITER = 10_000_000
 _STEPS_BETWEEN_SHRINKS = 50
+_WORK_BETWEEN_LOOKS = 20_000_000  # steps times rows, from one look at the clock to the next
 _MIN_CURVATURE = 1e-12  # equal rows have none
 
 
@@ -55,62 +60,108 @@ def solve(
     C2: Floats | float = 0.0,
     *,
     gamma: float | None = None,
+    gram: Floats | None = None,
     start: Dual | None = None,
     tol: float = 1e-3,
     max_iter: int = MAX_ITER,
     cache_bytes: int = CACHE_BYTES,
+    deadline: float = math.inf,
 ) -> Solution:
     """Solve with the Gaussian kernel, or the linear one if ``gamma`` is None.
 
     ``C1`` and ``C2`` may differ by row. ``start`` is an earlier dual of the same rows, under any
-    costs and kernel.
+    costs and kernel. ``gram`` is the kernel matrix, if it is at hand. Past the ``deadline``, on
+    the clock of ``time.monotonic``, this raises ``TimeoutError``.
     """
-    lower, upper = np.where(t > 0, C2, -C1), np.where(t > 0, C1, -C2)
-    if np.any(lower >= upper) or lower.sum() >= 0 or upper.sum() <= 0:
+    lower, upper = np.where(t > 0, C2 * t, C1 * t), np.where(t > 0, C1 * t, C2 * t)
+    if not _is_bounded(lower, upper):
         raise ValueError(
             "The total margin is unbounded at these costs: C2 must be below C1, and its sum over "
             "each class below the sum of C1 over the other."
         )
+    _look_at_clock(deadline)
+    cache = new_cache(X, gamma, cache_bytes) if gram is None else full_cache(gram)
     if start is None:
-        coef = _balanced(C2 * t, lower, upper, t)
+        dual = _started(cache, t, Dual(C2 * t, lower, upper, t))
     else:
-        coef = _balanced(_rescaled(start, lower, upper), lower, upper, start.residual)
-    dual = Dual(coef, lower, upper, t.astype(np.float64))
-    n_iter, converged = _optimise(new_cache(X, gamma, cache_bytes), dual, tol, max_iter)
+        dual = _started(
+            cache, t, Dual(_rescaled(start, lower, upper), lower, upper, start.residual)
+        )
+    n_iter, converged = 0, False
+    if gamma is None and X.shape[1] < len(X) and (limit := worth_in_smo_steps(*X.shape)) < max_iter:
+        n_iter, converged = _optimise(cache, dual, tol, limit)
+        if not converged:
+            dual = _started(cache, t, dual._replace(coef=near_optimum(X, t, lower, upper)))
+    between_looks = max_iter if deadline == math.inf else 1 + _WORK_BETWEEN_LOOKS // len(t)
+    while not converged and n_iter < max_iter:
+        _look_at_clock(deadline)
+        n_steps, converged = _optimise(cache, dual, tol, min(between_looks, max_iter - n_iter))
+        n_iter += n_steps
     return Solution(dual, _intercept(dual), n_iter, converged)
 
 
+def _look_at_clock(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise TimeoutError
+
+
+@compiled()
+def _is_bounded(lower: Floats, upper: Floats) -> bool:
+    least = most = 0.0
+    for k in range(len(lower)):
+        if lower[k] >= upper[k]:
+            return False
+        least, most = least + lower[k], most + upper[k]
+    return least < 0 < most
+
+
+@compiled()
 def _rescaled(start: Dual, lower: Floats, upper: Floats) -> Floats:
     """Give each coefficient the place between its new bounds that it had between the old."""
-    place = (start.coef - start.lower) / (start.upper - start.lower)
-    return np.clip((1 - place) * lower + place * upper, lower, upper)
+    coef = np.empty(len(lower))
+    for k in range(len(coef)):
+        place = (start.coef[k] - start.lower[k]) / (start.upper[k] - start.lower[k])
+        coef[k] = min(max((1 - place) * lower[k] + place * upper[k], lower[k]), upper[k])
+    return coef
 
 
-def _balanced(coef: Floats, lower: Floats, upper: Floats, residual: Floats) -> Floats:
+@compiled()
+def _started(cache: KernelCache, t: Floats, guess: Dual) -> Dual:
     """Make the sum zero by moving few coefficients: first those that the residual favours."""
+    coef, lower, upper, residual = guess
     excess = coef.sum()
-    bound = lower if excess > 0 else upper
-    order = np.argsort(np.sign(excess) * residual, kind="stable")
-    n_full = np.searchsorted(np.cumsum(np.abs(bound - coef)[order]), abs(excess))
-    n_full = np.minimum(n_full, len(coef) - 1)
-    coef[order[:n_full]] = bound[order[:n_full]]
-    coef[order[n_full]] -= coef.sum()
-    return np.clip(coef, lower, upper)
+    bound, sign = (lower, 1.0) if excess > 0 else (upper, -1.0)
+    while excess * sign > 0:
+        row = -1
+        for k in range(len(coef)):
+            if coef[k] != bound[k] and (row < 0 or sign * residual[k] < sign * residual[row]):
+                row = k
+        room = coef[row] - bound[row]
+        if abs(excess) < abs(room):
+            coef[row] -= excess
+            break
+        coef[row], excess = bound[row], excess - room
+    dual = Dual(coef, lower, upper, t.copy())
+    subtract_product(cache, coef, dual.residual)
+    return dual
 
 
+@compiled()
 def _intercept(dual: Dual) -> float:
-    can_rise, can_fall = dual.coef < dual.upper, dual.coef > dual.lower
-    on_margin = dual.residual[can_rise & can_fall]
-    if len(on_margin):
-        return float(on_margin.mean())
-    return float(dual.residual[can_rise].max() + dual.residual[can_fall].min()) / 2
+    total, n_on_margin = 0.0, 0
+    for k in range(len(dual.coef)):
+        if dual.lower[k] < dual.coef[k] < dual.upper[k]:
+            total, n_on_margin = total + dual.residual[k], n_on_margin + 1
+    if n_on_margin:
+        return total / n_on_margin
+    _, highest, lowest = _extremes(dual, np.arange(len(dual.coef)))
+    return (highest + lowest) / 2
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _optimise(cache: KernelCache, dual: Dual, tol: float, max_iter: int) -> tuple[int, bool]:
     """Cut the gap tenfold on a shrinking set of rows, update the other rows, and repeat."""
     n = len(dual.coef)
-    subtract_product(cache, dual.coef, dual.residual)
     n_iter = 0
     while True:
         active = np.arange(n)
@@ -131,7 +182,7 @@ def _optimise(cache: KernelCache, dual: Dual, tol: float, max_iter: int) -> tupl
             subtract_product(cache, coef_before, dual.residual)
 
 
-@njit(cache=True)
+@compiled()
 def _extremes(dual: Dual, active: Ints) -> tuple[int, float, float]:
     """The row with the highest residual that can rise, that residual, and the lowest to fall."""
     coef, lower, upper, residual = dual
@@ -145,7 +196,7 @@ def _extremes(dual: Dual, active: Ints) -> tuple[int, float, float]:
     return best, highest, lowest
 
 
-@njit(cache=True)
+@compiled()
 def _shrink(dual: Dual, active: Ints, highest: float, lowest: float) -> Ints:
     """Drop the rows that sit at a bound and are in no violating pair."""
     coef, lower, upper, residual = dual
@@ -159,7 +210,7 @@ def _shrink(dual: Dual, active: Ints, highest: float, lowest: float) -> Ints:
     return active[:n_kept]
 
 
-@njit(cache=True)
+@compiled()
 def _take_steps(cache: KernelCache, dual: Dual, active: Ints, goal: float, n_steps: int) -> int:
     coef, lower, upper, residual = dual
     for done in range(n_steps):
@@ -180,7 +231,7 @@ def _take_steps(cache: KernelCache, dual: Dual, active: Ints, goal: float, n_ste
     return n_steps
 
 
-@njit(cache=True)
+@compiled()
 def _partner(dual: Dual, active: Ints, i: int, row: Floats, diagonal: Floats) -> tuple[int, float]:
     """Second-order selection: the row whose fall gains most as ``i`` rises, and the free step."""
     coef, lower, _, residual = dual

@@ -42,8 +42,7 @@ def load_haberman(path: str | os.PathLike[str]) -> tuple[_Floats, _Ints]:
     """Haberman's Survival (UCI, doi:10.24432/C5XK51). The label 1 is death within five years.
 
     Args:
-        path: ``haberman.data``, or its folder. A row with a missing value is dropped, with a
-            warning.
+        path: ``haberman.data``, or its folder.
     """
     return read_table(path, _HABERMAN)
 
@@ -57,8 +56,8 @@ def load_wisconsin(
 
     Args:
         path: ``breast-cancer-wisconsin.data``, or its folder.
-        drop_missing: Drop the rows that hold a ``?`` and, with a warning, those with any other
-            missing value. Otherwise those cells are NaN, for an imputer in a pipeline.
+        drop_missing: Drop the rows that hold a ``?``. Otherwise those cells are NaN, for an
+            imputer in a pipeline.
     """
     return read_table(path, _WISCONSIN, drop_missing=drop_missing)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from optuna import Study
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from hblemo_sampler import _records
 from hblemo_sampler._algorithm.box import Array
@@ -108,9 +108,9 @@ def _others(
     numbers = {trial.number for trial in solutions}
     dominated: list[FrozenTrial] = []
     invalid: list[FrozenTrial] = []
-    complete = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
-    valid = {trial.number for trial in _records.solutions(complete)}
-    for trial in complete:
+    evaluated = list(filter(_records.is_evaluated, study.get_trials(deepcopy=False)))
+    valid = {trial.number for trial in _records.solutions(evaluated)}
+    for trial in evaluated:
         if trial.number not in numbers:
             (dominated if trial.number in valid else invalid).append(trial)
     return [

@@ -36,9 +36,11 @@ def plot_svm_front(study: Study) -> Figure:
     values = np.array([trial.values for trial in trials])
     names = [label(name) for name in study.metric_names or _LOSSES]
     marker: dict[str, Any] = {"size": 9, "color": BLUE, "line": {"color": INK, "width": 0.5}}
+    colorbar = {"title": {"text": "C"}, "thickness": 12, "outlinewidth": 0}
     if all("C" in trial.params for trial in trials):
         shades = [math.log10(trial.params["C"]) for trial in trials]
         marker |= {"color": shades, "coloraxis": "coloraxis"}
+        colorbar |= _log_ticks(min(shades), max(shades))
     text = [f"trial {trial.number}" for trial in trials]
     figure = make_subplots(rows=1, cols=3, horizontal_spacing=0.11)
     for column, (x, y) in enumerate(combinations(range(3), 2), start=1):
@@ -46,7 +48,6 @@ def plot_svm_front(study: Study) -> Figure:
         figure.add_scatter(**trace, mode="markers", marker=marker, row=1, col=column)
         figure.update_xaxes(title_text=names[x], col=column)
         figure.update_yaxes(title={"text": names[y], "standoff": 6}, col=column)
-    colorbar = {"title": {"text": "log<sub>10</sub> C"}, "thickness": 12, "outlinewidth": 0}
     figure.update_layout(
         showlegend=False, coloraxis={"colorscale": "Viridis", "colorbar": colorbar}
     )
@@ -112,6 +113,16 @@ def plot_decision_boundaries(
     note = f"Above each panel: {', '.join(map(label, study.metric_names or _LOSSES))}."
     note += " The other features are at their means." if data.X.shape[1] > 2 else ""
     return finish(figure, "Decision boundaries", note, 200 + 270 * n_rows)
+
+
+def _log_ticks(low: float, high: float) -> dict[str, Any]:
+    """Whole values, such as 0.02, as the labels of a scale that runs between two logarithms."""
+    powers = range(math.floor(low), math.ceil(high) + 1)
+    steps = (1,) if high - low > 3 else (1, 2, 5)
+    ticks = [p + math.log10(step) for p in powers for step in steps]
+    ticks = [tick for tick in ticks if low <= tick <= high]
+    ticks = ticks if len(ticks) > 1 else sorted({low, high})
+    return {"tickvals": ticks, "ticktext": [f"{10**tick:.3g}" for tick in ticks]}
 
 
 def _check_is_svm(study: Study) -> None:

@@ -107,7 +107,12 @@ def test_a_feasible_set_may_be_a_single_point(limits):
     "options",
     [
         {},
-        {"variant": "published", "population_size": 400, "subpopulation_size": 4},
+        {
+            "variant": "published",
+            "population_size": 400,
+            "subpopulation_size": 4,
+            "max_follower_generations": 10,
+        },
         {"local_search": False},
     ],
 )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hblemo_sampler._algorithm.box import Axis, Box
-from hblemo_sampler._algorithm.members import Members, Outcome, Reply, no_members
 from hblemo_sampler._algorithm.frugal.offspring import Breeder
+from hblemo_sampler._algorithm.members import Members, Outcome, Reply, no_members
 
 FEASIBLE, PROMISING, DOMINATED = (0.0, 0.01, 0.02), 0.5, 0.9
 

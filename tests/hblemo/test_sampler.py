@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,24 @@ def test_threads_share_one_search():
     study.optimize(toy.leader, n_trials=200, n_jobs=4)
     assert len(set(points(study))) == 200
     assert_solved(study)
+
+
+@both_variants
+def test_threads_overlap_calls_of_a_solver_and_repeat_none(variant):
+    together, calls = threading.Barrier(4, timeout=60), []
+
+    def solver(y):
+        calls.append(y["u"])
+        if len(calls) <= 4:
+            together.wait()
+        return [y["u"]]
+
+    grid = optuna.distributions.FloatDistribution(0, 1, step=0.02)
+    bilevel = BilevelProblem({"u": grid}, {"v": UNIT}, solver=solver)
+    study = new_study(bilevel, directions=["minimize"], variant=variant)
+    study.optimize(toy.objective(bilevel, lambda u, v: (v - 0.5) ** 2), n_trials=24, n_jobs=4)
+    assert len(set(calls)) == len(calls) == follower_evaluations(study)
+    assert all(trial.params["u"] == trial.params["v"] for trial in study.trials)
 
 
 @both_variants

@@ -232,6 +232,8 @@ def test_the_upper_rule_ends_the_study_unless_it_is_switched_off(variant):
     options = {"bilevel": BilevelProblem({"u": UNIT}, {}), "variant": variant}
     study = solve(stepped, 400, **options)
     n_trials = len(study.trials)
+    assert f"stops at trial {n_trials - 1}." in study.user_attrs["hblemo_stop"]
+    assert "hypervolume has stood still" in study.user_attrs["hblemo_stop"]
     # Ten generations of 20, less the clones, which get no trial.
     assert 100 <= n_trials < 400
     study.optimize(stepped, n_trials=50)

@@ -1,16 +1,19 @@
 """No false solution: other basins, refuted replies, ties, the leader's limits and the costs."""
 
+import json
+from wsgiref.util import setup_testing_defaults
+
 import numpy as np
 import optuna
 import pytest
 from optuna.distributions import FloatDistribution as Real
 from optuna.distributions import IntDistribution as Whole
-from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
-from optuna_dashboard import get_note, save_note
+from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalStorage
+from optuna_dashboard import get_note, save_note, wsgi
 
 from hblemo_sampler import BilevelProblem, archive, copy_archive, follower_evaluations, problems
 from hblemo_sampler._evaluations import Evaluations
+from optuna_race import open_journal
 from tests.hblemo import toy
 from tests.hblemo.toy import UNIT, minimise
 
@@ -42,13 +45,24 @@ def hidden_well(y, x):
     return np.minimum((x[:, 0] - 0.2) ** 2, ((x[:, 0] - 0.85) / width) ** 2 - 1)
 
 
+def best_in_dashboard(storage):
+    """The trials on the dashboard's "Best Trials" card, from the request that its page makes."""
+    study_id = storage.get_study_id_from_name("s")
+    request = {"PATH_INFO": f"/api/studies/{study_id}"}
+    setup_testing_defaults(request)
+    answer = b"".join(wsgi(storage)(request, lambda *_: None))
+    return [trial["number"] for trial in json.loads(answer)["best_trials"]]
+
+
 def storage_at(kind, folder):
+    if kind == "own journal":
+        return open_journal(folder / "study.log")
     if kind == "journal":
         return JournalStorage(JournalFileBackend(str(folder / "study.log")))
     return f"sqlite:///{folder}/study.db" if kind == "sqlite" else None
 
 
-@pytest.mark.parametrize("kind", ["memory", "journal", "sqlite"])
+@pytest.mark.parametrize("kind", ["memory", "journal", "own journal", "sqlite"])
 def test_finished_trials_that_are_refuted_later_stop_being_solutions(kind, tmp_path):
     problem = BilevelProblem({"u": UNIT}, {"v": UNIT}, hidden_well)
     fooled = [{"u": 0.1}, {"u": 0.3}, {"u": 0.2}]
@@ -62,15 +76,59 @@ def test_finished_trials_that_are_refuted_later_stop_being_solutions(kind, tmp_p
     assert [trial.number for trial in archive(study)] == [study.best_trial.number] == [3]
     assert [trial.user_attrs["hblemo_status"] for trial in study.trials[:3]] == ["refuted"] * 3
     assert "trial 0, 1, 2." in get_note(study)
+    assert best_in_dashboard(study._storage) == [3]
     assert [trial.number for trial in archive(copy_archive(study))] == [0]
 
     if kind != "memory":
+        loaded = optuna.load_study(study_name="s", storage=storage_at(kind, tmp_path))
+        assert [loaded.best_trial.number] == best_in_dashboard(loaded._storage) == [3]
+        assert loaded.trials[:3] == study.trials[:3]
         study = toy.new_study(problem, directions=["minimize"], storage=storage_at(kind, tmp_path))
         assert [trial.number for trial in archive(study)] == [3]
     study.optimize(toy.objective(problem, lambda u, v: u + v), n_trials=12)
     assert study.best_params["v"] == archive(study)[0].params["v"] == pytest.approx(0.85, abs=1e-5)
     engine = study.sampler._search.engine
     assert not {0, 1, 2} & {*engine.population.number, *engine.archive.number}
+
+
+def test_a_front_that_is_refuted_later_leaves_the_loaded_study(tmp_path):
+    problem = BilevelProblem({"u": UNIT}, {"v": UNIT}, hidden_well)
+    study = toy.new_study(problem, storage=storage_at("journal", tmp_path))
+    watcher = optuna.load_study(study_name="s", storage=storage_at("journal", tmp_path))
+    for u in 0.1, 0.3, 0.2, 1.0:
+        study.enqueue_trial({"u": u})
+        trial = study.ask({"u": UNIT, "v": UNIT})
+        assert len(watcher.trials) == trial.number + 1  # Its place in the file stays valid.
+        study.tell(trial, [u, trial.params["v"] - u])
+    loaded = optuna.load_study(study_name="s", storage=storage_at("journal", tmp_path))
+    assert [t.number for t in loaded.best_trials] == best_in_dashboard(loaded._storage) == [3]
+    assert watcher.trials[3] == loaded.trials[3]
+
+
+def test_a_storage_that_cannot_be_corrected_is_named_in_a_warning(monkeypatch):
+    class Remote(BaseJournalBackend, list):
+        def read_logs(self, start):
+            return json.loads(json.dumps(self[start:]))
+
+        def append_logs(self, logs):
+            self.extend(logs)
+
+    warnings = []
+    monkeypatch.setattr("hblemo_sampler._sampler._logger.warning", warnings.append)
+    problem = BilevelProblem({"u": UNIT}, {"v": UNIT}, hidden_well)
+    options = {"storage": JournalStorage(Remote()), "enqueued": [{"u": 0.1}, {"u": 1.0}]}
+    assert minimise(problem, lambda u, v: u + v, 2, **options).best_trial.number == 1
+    assert "cannot be corrected" in warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["memory", "journal", "sqlite"])
+def test_the_dashboard_names_no_trial_that_breaks_a_constraint_of_the_leader(kind, tmp_path):
+    problem, fixed = BilevelProblem({"u": UNIT}, {}), [{"u": u} for u in (0.1, 0.6, 0.2)]
+    storage = storage_at(kind, tmp_path)
+    study = minimise(problem, lambda u: (u, 0.5 - u), 3, storage=storage, enqueued=fixed)
+    assert best_in_dashboard(study._storage) == [1]
+    assert [trial.value for trial in study.trials] == [0.1, 0.6, 0.2]
+    assert "set_trial_state_values" not in vars(study._storage)
 
 
 def test_a_reply_that_is_refuted_before_its_trial_ends_is_stored_as_infeasible(tmp_path):
@@ -96,7 +154,9 @@ def test_each_trial_and_the_note_say_which_trials_are_solutions():
         status = "infeasible" if trial.constraints["G1"] > 0 else "solution"
         status = "uncertified" if trial.constraints["hblemo:uncertified"] else status
         assert trial.user_attrs["hblemo_status"] == status
+        assert trial.state.name == ("COMPLETE" if status == "solution" else "PRUNED")
     assert "`hblemo_status`" in get_note(study)
+    assert best_in_dashboard(study._storage) == [trial.number for trial in archive(study)]
 
 
 def test_a_note_of_the_users_is_kept():
@@ -152,6 +212,7 @@ def test_restarts_leave_a_wide_local_optimum_before_the_search_converges():
     study = minimise(BilevelProblem({"u": UNIT, "v": UNIT}, {}), leader, 5000, population_size=10)
     assert study.best_value < 1e-3
     assert len(study.trials) < 5000
+    assert "restarts in a row have found nothing better" in study.user_attrs["hblemo_stop"]
 
 
 def recorded(function, calls):
@@ -201,7 +262,7 @@ def test_the_followers_budget_is_never_exceeded_and_holds_for_the_whole_study(bu
     study = toy.solve(toy.leader, 1000, problem, **options)
     # It stops short by less than one call's rows.
     assert budget - 130 < follower_evaluations(study) == len(calls) <= budget
-    assert {trial.state for trial in study.trials[:-1]} <= {TrialState.COMPLETE}
+    assert all(trial.values for trial in study.trials[:-1])
 
     study.sampler = toy.new_study(problem, **options).sampler
     n_trials = len(study.trials)
@@ -229,7 +290,7 @@ def test_an_error_while_a_reply_is_challenged_leaves_it_uncertified_and_can_be_c
     study.optimize(toy.leader, n_trials=2, catch=OSError)
     statuses = [(trial.state.name, trial.user_attrs.get("hblemo_status")) for trial in study.trials]
     assert statuses[-3:] == [
-        ("COMPLETE", "uncertified"),
+        ("PRUNED", "uncertified"),
         ("FAIL", None),
         ("COMPLETE", "solution"),
     ]

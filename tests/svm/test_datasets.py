@@ -14,14 +14,9 @@ WISCONSIN = "901,1,2,3,4,5,6,7,8,9,2\n902,9,8,7,6,5,?,3,2,1,4\n903,10,8,7,6,5,4,
         HABERMAN,
         HABERMAN.rstrip(),
         "\ufeff" + HABERMAN.replace("\n", "\r\n"),
-        "Survival, 1958 to 1970\n\nage,year,nodes,status\n" + HABERMAN + "\n,,,\n",
-        HABERMAN.replace(",", ";"),
-        HABERMAN.replace(",", "\t"),
-        HABERMAN.replace(",", "  "),
-        HABERMAN.replace(",", ", ").replace("41", '"41.0"'),
     ],
 )
-def test_haberman_reads_the_same_however_it_was_saved(tmp_path, text):
+def test_haberman_reads_the_same_with_any_line_ends(tmp_path, text):
     (tmp_path / "haberman.data").write_bytes(text.encode())
     for path in tmp_path, str(tmp_path / "haberman.data"):
         X, y = datasets.load_haberman(path)
@@ -42,30 +37,22 @@ def test_wisconsin_loses_its_id_and_drops_or_keeps_incomplete_rows(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (WISCONSIN.encode(), "line 1: 11 columns, where UCI's haberman.data has 4"),
-        (b"41,60,0,1\n\n57,old,12,2\n", "line 3: 'old' is not a number"),
-        (b"41,60,0,0\n", "line 1: the last column is the class"),
-        (b"<html>Not found</html>", "no rows of numbers"),
-        (HABERMAN.encode("utf-16"), "Save it as UTF-8"),
+        (WISCONSIN.replace("?", "1").encode(), "must have 4 columns"),
+        (b"41,60,0,1\n57,old,12,2\n", "'old'"),
+        (b"41,60,0,1\n57,,12,2\n", "Cannot read"),
+        (b"41,60,0,1\n57,?,12,2\n", "Cannot read"),
+        (b"41,60,0,1\n57,nan,12,2\n", "Cannot read"),
+        (b"41,60,0,1\n57,12,2\n", "Cannot read"),
+        (b"41,60,0,0\n", "the last a class of"),
+        (b"<html>Not found</html>", "Cannot read"),
+        (HABERMAN.replace(",", ";").encode(), "Cannot read"),
+        (HABERMAN.encode("utf-16"), "Cannot read"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "haberman.data").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"{message}.*pass it unchanged"):
         datasets.load_haberman(tmp_path)
-
-
-@pytest.mark.parametrize("cell", ["", "?", "NA"])
-def test_a_row_that_haberman_drops_is_named_in_a_warning(tmp_path, cell):
-    (tmp_path / "haberman.data").write_text(HABERMAN.replace("66", cell))
-    with pytest.warns(UserWarning, match="dropped 1 row.*line 2"):
-        assert datasets.load_haberman(tmp_path)[0].tolist() == [[41, 60, 0], [63, 59, 3]]
-
-
-def test_wisconsin_warns_of_an_empty_cell_but_not_of_its_own_question_marks(tmp_path):
-    (tmp_path / "w.csv").write_text(WISCONSIN.replace("10", ""))
-    with pytest.warns(UserWarning, match="dropped 1 row.*line 3"):
-        assert len(datasets.load_wisconsin(tmp_path / "w.csv")[0]) == 1
 
 
 def test_a_missing_file_says_what_to_download(tmp_path):

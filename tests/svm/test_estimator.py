@@ -1,4 +1,11 @@
 import logging
+import os
+import shutil
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -126,6 +133,45 @@ def test_units_and_constant_features_do_not_matter():
     np.testing.assert_allclose(model.fit(other, y).decision_function(other), expected, atol=0.01)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "gaussian"])
+def test_threads_give_the_same_model(kernel):
+    X, y = load_iris(return_X_y=True)
+    one, many = (BilevelSVC(kernel=kernel, n_trials=8, n_jobs=n, random_state=0) for n in (1, 3))
+    np.testing.assert_array_equal(*(each.fit(X, y).decision_function(X) for each in (one, many)))
+    assert [t.values for t in one.study_.trials] == [t.values for t in many.study_.trials]
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+@pytest.mark.parametrize("max_time", [1, 400])
+def test_max_time_ends_the_search_and_leaves_a_model(max_time, n_jobs, monkeypatch):
+    ticks = count()
+    for module in "_estimator", "_tuning", "_smo":
+        clock = SimpleNamespace(monotonic=lambda: next(ticks))
+        monkeypatch.setattr(f"hblemo_sampler.svm.{module}.time", clock)
+    X, y = datasets.make_noisy()
+    model = BilevelSVC(n_trials=10**6, max_time=max_time, n_jobs=n_jobs, random_state=0).fit(X, y)
+    assert max_time / 2 < next(ticks) < max_time + 40
+    assert model.n_iter_ == 1 if max_time == 1 else model.n_iter_ > 5
+    assert model.best_estimator_ is model.select("accuracy")
+    assert model.score(X, y) > 0.85
+
+
+def test_it_compiles_where_no_cache_folder_can_be_made(tmp_path):
+    """Files stand where the folders would go, which stops root too."""
+    source, copy = Path(datasets.__file__).parents[1], tmp_path / "hblemo_sampler"
+    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    for blocked in copy / "svm" / "__pycache__", tmp_path / "home":
+        blocked.touch()
+    env = {k: v for k, v in os.environ.items() if k not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")}
+    code = """
+import numpy, hblemo_sampler.svm._kernels as kernels
+assert kernels.submatrix.stats.cache_path is None
+assert kernels.submatrix(numpy.eye(2), numpy.arange(1)) == 1
+"""
+    env["HOME"] = str(tmp_path / "home")
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
+
+
 def test_a_fit_logs_nothing_and_leaves_other_studies_their_logs(caplog):
     optuna.logging.set_verbosity(logging.INFO)
     logger = logging.getLogger("optuna")
@@ -161,7 +207,18 @@ def test_data_that_cannot_be_searched_is_refused(X, y, message):
         BilevelSVC().fit(X, y)
 
 
-@pytest.mark.parametrize("options", [{"n_trials": 0}, {"scoring": "best"}, {"scoring": ["f1"]}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_trials": 0},
+        {"n_jobs": 0},
+        {"n_jobs": 1.5},
+        {"max_time": 0},
+        {"max_time": "1m"},
+        {"scoring": "best"},
+        {"scoring": ["f1"]},
+    ],
+)
 def test_a_bad_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         BilevelSVC(**options).fit(*datasets.load_iris())

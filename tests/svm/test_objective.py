@@ -50,6 +50,17 @@ def test_the_leader_and_the_classifier_equal_a_scaled_weighted_svc(kernel):
     )
 
 
+@pytest.mark.parametrize("kernel", ["linear", "gaussian"])
+@pytest.mark.parametrize("limits", [["KEPT_BYTES"], ["KEPT_BYTES", "CACHE_BYTES"]])
+def test_data_too_large_to_share_its_kernel_gives_the_same_losses(kernel, limits, monkeypatch):
+    X, y = load_iris(return_X_y=True)
+    trial = FixedTrial({"C": 2.0, "kappa": 0.01, "gamma": 0.3})
+    shared = SVMObjective(X, y, kernel=kernel)(trial)
+    for name in limits:
+        monkeypatch.setattr(f"hblemo_sampler.svm._gram.{name}", 0)
+    assert SVMObjective(X, y, kernel=kernel)(trial) == pytest.approx(shared, abs=1e-3)
+
+
 def test_the_balanced_hinge_loss_is_the_mean_over_the_classes():
     svc = scaled_svc(kernel="linear")
     decisions = cross_val_predict(svc, X, y, cv=FOLDS, method="decision_function")

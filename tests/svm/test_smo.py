@@ -104,6 +104,21 @@ def test_a_cache_of_two_rows_gives_the_same_answer(gamma):
     np.testing.assert_array_equal(small.dual.coef, solve(X, t, 1.0, 0.01, gamma=gamma).dual.coef)
 
 
+@pytest.mark.parametrize(("C", "ratio", "shift"), [(100, 0, 0), (100, 0.2, 0), (10, 0.001, -0.6)])
+def test_a_linear_kernel_needs_few_steps_at_any_cost(C, ratio, shift):
+    """With the shift the classes coincide, and the best hyperplane is no hyperplane at all."""
+    X, t = overlapping(1500)
+    X += shift * t[:, None]
+    solution = solve(X, t, C, ratio * C)
+    assert solution.converged and solution.n_iter < 2000
+    coef = solution.dual.coef
+    w = coef @ X
+    excess = t * (X @ w + solution.intercept) - 1
+    primal = w @ w / 2 - C * (excess.clip(max=0).sum() + ratio * excess.clip(min=0).sum())
+    assert abs(coef.sum()) < 1e-8
+    assert primal == pytest.approx(t @ coef - w @ w / 2, rel=1e-4)
+
+
 def test_the_cache_keeps_to_its_bound():
     assert 0.9e6 < new_cache(np.zeros((5000, 2)), 1.0, 10**6).rows.nbytes <= 1e6
 

@@ -11,17 +11,20 @@ from hblemo_sampler._algorithm.box import Array, Box
 from hblemo_sampler._algorithm.descent import Point
 from hblemo_sampler._algorithm.engine import Engine, Options, Task
 from hblemo_sampler._algorithm.follower import Follower
-from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
 from hblemo_sampler._algorithm.frugal.offspring import Breeder, Child
-from hblemo_sampler._algorithm.ranking import best_first
+from hblemo_sampler._algorithm.frugal.pieces import Pieces
 from hblemo_sampler._algorithm.frugal.referee import Referee
 from hblemo_sampler._algorithm.frugal.replies import ReplySearch
-from hblemo_sampler._algorithm.frugal.restarts import N_FRUITLESS, Restarts
+from hblemo_sampler._algorithm.frugal.restarts import Restarts
 from hblemo_sampler._algorithm.frugal.unaided import UnaidedSearch
+from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
+from hblemo_sampler._algorithm.ranking import best_first
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 MAX_POPULATION = 40
 MAX_GENERATION = 16
+#: While pieces promise a record, they get this many children for each one that is bred.
+N_PIECE_CHILDREN = 4
 #: The replies to one `y` that the leader gets to see at once.
 N_REPLIES = 3
 #: With several objectives, the generations that a restart has to improve the front.
@@ -42,6 +45,7 @@ class FrugalEngine(Engine):
         self._referee = Referee(upper, self._search, self.archive)
         self._breeder = Breeder(upper, self.archive)
         self._restarts = Restarts(upper)
+        self._pieces = Pieces(upper)
         self._n_initial = 2 * upper.size + 6
         self._has_started = False
         self._n_told = 0
@@ -55,6 +59,7 @@ class FrugalEngine(Engine):
     def tell(self, outcome: Outcome) -> None:
         super().tell(outcome)
         self._breeder.note_constraints(outcome)
+        self._pieces.note(outcome)
         if self._is_aided:
             self._referee.note(outcome)
 
@@ -62,7 +67,10 @@ class FrugalEngine(Engine):
         if not self._is_aided:
             return Review()
         rng = self._rng(outcome.number).spawn(1)[0]
+        if is_last := self._restarts.agree():
+            self._referee.demand_audit()
         review = self._referee.review(outcome, rng, catch_up)
+        self.converged |= is_last and not review.refuted
         while self._referee.offers:
             self._replies.extend(filter(self._claim, self._offer(*self._referee.offers.pop())))
         return review
@@ -72,12 +80,24 @@ class FrugalEngine(Engine):
         was_leading = np.isin(self.archive.number, list(numbers)).any()
         super().withdraw(numbers)
         self._breeder.withdraw(numbers)
+        self._pieces.withdraw(numbers)
         if was_leading:
+            self._restarts.forget()
             self._admit(self._referee.front())
 
     def rearm(self) -> None:
         super().rearm()
-        self._restarts.n_fruitless = 0
+        self._restarts.rearm()
+
+    def why_converged(self) -> str:
+        if self.archive.values.shape[1] > 1:
+            return f"{super().why_converged()}, and a restart has not moved it"
+        n_optima = self._restarts.n_optima
+        ends = "the same value" if n_optima == 1 else f"{n_optima} different values"
+        return (
+            f"{self._restarts.n_fruitless} restarts in a row have found nothing better, and all "
+            f"{self._restarts.count} attempts have ended at {ends}"
+        )
 
     def _is_worth_a_trial(self, reply: Reply) -> bool:
         return reply.certified
@@ -94,22 +114,29 @@ class FrugalEngine(Engine):
         violation += ~merged.certified * (1 + violation[merged.certified].max(initial=0.0))
         size = min(max(self._n_recent // 8, 8), self.options.population_size or MAX_POPULATION)
         self.population = merged.take(best_first(merged.values, violation)[:size])
-        # The stopping rule keeps the paper's clock: a generation is N_u evaluations.
-        if self._n_told // self.nominal_size > self._n_closed:
+        if new.values.shape[1] == 1:
+            self._watch_attempt()
+        # The hypervolume rule keeps the paper's clock: a generation is N_u evaluations.
+        elif self._n_told // self.nominal_size > self._n_closed:
             self._n_closed = self._n_told // self.nominal_size
-            self._rule.record(self.archive.values)
-            self._check_convergence()
-        if new.values.shape[1] == 1 and self.population.size:
-            n_genes = self.upper.size + self.follower.n_variables * self._has_choice()
-            if self._restarts.is_due(self.population, self._n_recent, n_genes):
-                self._restarts.restart(self.population)
-                self._restart()
+            self._watch_front()
 
-    def _check_convergence(self) -> None:
-        """The rule alone cannot tell a local optimum, so a fresh start must fail to break it."""
-        if self.archive.values.shape[1] == 1:
-            self.converged |= self._restarts.n_fruitless >= N_FRUITLESS and self._rule.is_met()
-        elif self._restart_end is None:
+    def _watch_attempt(self) -> None:
+        if not self.population.size:
+            return
+        n_genes = self.upper.size
+        if self._has_choice():
+            n_genes += int(self._breeder.independent().sum())
+        is_due = self._restarts.is_due(self.population, self._n_recent, n_genes)
+        if is_due and not self._pieces.is_busy:
+            self._restarts.restart(self.population, self._n_recent, n_genes)
+            self._restart()
+            self.converged |= self._restarts.agree() and not self._is_aided
+
+    def _watch_front(self) -> None:
+        """The rule alone cannot tell a local front, so a fresh start must fail to break it."""
+        self._rule.record(self.archive.values)
+        if self._restart_end is None:
             if self._rule.is_met():
                 self._restart_end = self._n_closed + RESTART_GENERATIONS
                 self._restart()
@@ -135,7 +162,10 @@ class FrugalEngine(Engine):
             return self._plan_start(rng)
         archive = self.archive.take(slice(0)) if self._has_restarted else self.archive
         count = int(np.clip(self._n_recent // 16, 4, MAX_GENERATION))
-        children = self._breeder.breed(archive, self.population, self._has_choice(), count, rng)
+        has_choice = self._has_choice()
+        children = self._pieces.propose(N_PIECE_CHILDREN, has_choice, rng)
+        count = 1 if self._pieces.is_busy else count
+        children += self._breeder.breed(archive, self.population, has_choice, count, rng)
         return [partial(self._answer_child, child) for child in children]
 
     def _plan_start(self, rng: np.random.Generator) -> list[Task]:
@@ -144,7 +174,12 @@ class FrugalEngine(Engine):
         if self._restarts.count:
             # Followers are often indifferent at a bound or a round number, and only exactly there.
             starts[:3] = self.upper.rounded(starts[:3])
-            starts[3] = rng.integers(2, size=self.upper.size)
+            # Each pair of restarts has opposite corners, the first the lowest and the highest.
+            pair, side = divmod(self._restarts.count - 1, 2)
+            corner = np.random.default_rng([self.options.seed, pair]).integers(
+                2, size=len(starts[3])
+            )
+            starts[3] = corner * (pair > 0) != side
             starts[4] = self.upper.nearest_to_zero()
             starts = self.upper.snap(starts)
         return [partial(self._answer_start, y, 1 < row < 5) for row, y in enumerate(starts)]
@@ -161,6 +196,8 @@ class FrugalEngine(Engine):
         """Where the follower has no reply, move towards a `y` at which it had one."""
         known = self._breeder.recent
         if not known.size:
+            if self._search.is_charted():
+                return self._reply_from(y, self._search.latest_reply(), False, rng)
             return self._answer(y, rng)
         target = known.y[rng.integers(known.size)]
         for attempt in range(6):
@@ -172,6 +209,7 @@ class FrugalEngine(Engine):
                 else:
                     share = 0.5 if self._search.is_doubtful() else 0.1
                     is_new = rng.random() < share and self._search.is_far(y)
+                    is_new &= not self._search.is_charted()
                 start = self._breeder.predict(y)
                 replies = self._reply_from(y, start, is_new and not attempt, rng)
             if replies[0].certified:

@@ -100,6 +100,29 @@ class Breeder:
         # A vast move comes from a jump between the neighbours, or from their rounding errors.
         return np.asarray(x[0] + move * (np.abs(move).max(initial=0.0) < 1)).clip(0.0, 1.0)
 
+    def independent(self) -> Mask:
+        """The lower variables that are no linear function of `y` and of those before them."""
+        return np.asarray(np.diag(self._dependence()[-self.recent.x.shape[1] :]) == 1)
+
+    def _dependence(self) -> Array:
+        """Turns a move in `y` and the independent lower variables into one in all of `x`.
+
+        The follower may leave only a line or a plane of several variables to the leader. Each of
+        them then varies, but a model of them all would have no data across that plane.
+        """
+        n_upper, points = self._box.size, np.hstack([self.recent.y, self.recent.x])
+        dependence = np.eye(points.shape[1])[:, n_upper:]
+        if self.recent.size > points.shape[1] + 2:
+            points, basis = points - points.mean(axis=0), list(range(n_upper))
+            for column, x in enumerate(points.T[n_upper:]):
+                fit = np.linalg.lstsq(points[:, basis], x, rcond=1e-6)[0]
+                if (x - points[:, basis] @ fit).std() > DICTATED:
+                    basis.append(n_upper + column)
+                else:
+                    dependence[:, column] = 0.0
+                    dependence[basis, column] = fit
+        return dependence
+
     def breed(
         self,
         archive: Members,
@@ -177,6 +200,10 @@ class Breeder:
         box, n_upper = self._box, self._box.size
         known = pool.take(pool.certified).join(self.recent)
         known = known.take(np.unique(known.number, return_index=True)[1])
+        is_single = pool.values.shape[1] == 1 and known.size > 0
+        dependence = None
+        if is_single and is_free.any():
+            dependence, is_free = self._dependence(), is_free & self.independent()
         # The model works on `x` itself, whose bounds and constraints do not move with `y`.
         columns = np.append(np.ones(n_upper, dtype=bool), is_free)
         points = np.hstack([pool.y, pool.x])
@@ -186,7 +213,6 @@ class Breeder:
             self._constraint_table(known.number),
             np.append(box.continuous, is_free)[columns],
         )
-        is_single = pool.values.shape[1] == 1 and known.size > 0
         # The model cannot move discrete variables, so it gets fewer children where they abound.
         n_movable = box.continuous.sum() + is_free.sum()
         share = n_movable / max(n_movable + box.discrete.sum(), 1)
@@ -204,6 +230,10 @@ class Breeder:
                     continue
                 point, parents[row] = points[parent].copy(), parent
                 point[columns] = better
+                if dependence is not None:
+                    point[n_upper:] = (
+                        points[parent, n_upper:] + (point - points[parent]) @ dependence
+                    )
             elif leader.can_steer and draw > 1 - STEERED_SHARE:
                 point[columns] = leader.steer(point[columns], points[parents[row], columns], rng)
             else:

@@ -45,6 +45,9 @@ class RangeSearch:
         found = [p for p in self.points if p.certified and not any(map(p.loses_to, self.points))]
         return found or [min(self.points, key=self._order)._replace(certified=False)]
 
+    def is_rugged(self) -> bool:
+        return len(self.basins) >= RUGGED
+
     def descend(self, x: Array, *, is_aimed: bool = True) -> None:
         best = self._best() if self.points else None
         target = best.f if best is not None and best.certified and is_aimed else None
@@ -61,6 +64,14 @@ class RangeSearch:
         members = members if first is None else first.join(members)
         self._follow(members)
         return members
+
+    def borrow(self, other: Array) -> None:
+        """Take from `other` each variable that improves the best point, and search from there."""
+        best = self._best()
+        mixed = np.where(np.eye(self._box.size), other, best.x)
+        members = Subpopulation.of(mixed, self._descent.evaluate)
+        if (is_better := best.is_beaten_by(members.f, members.violation)).any():
+            self.descend(np.where(is_better, other, best.x))
 
     def exhaust(self) -> bool:
         """Try every point, or every combination of the discrete variables, if they are few."""
@@ -89,11 +100,18 @@ class RangeSearch:
         return True
 
     def thoroughly(
-        self, first: Subpopulation, n_starts: int, population_size: int, max_generations: int
+        self,
+        first: Subpopulation,
+        n_starts: int,
+        population_size: int,
+        max_generations: int,
+        *,
+        is_charted: bool = False,
     ) -> None:
         """Search from `first`, a sample of the whole range, with effort that grows with the basins.
 
         Samples say little about a thin feasible set, so `n_starts` searches are made regardless.
+        A follower that `is_charted` is rugged, and random starts no longer find better basins.
         """
         if not self.points:
             self.descend(first.best(1).x[0])
@@ -101,7 +119,7 @@ class RangeSearch:
         members = self.sample(sample_size(self._box) // 2, first.join(extremes))
         unused = members.x[is_defined(members.f)]
         tried = np.array([point.x for point in self.points])
-        for count in range(MAX_STARTS):
+        for count in range(n_starts if is_charted else MAX_STARTS):
             if count >= n_starts + 3 * (len(self.basins) - 1) * (self._box.size > 1):
                 break
             if len(unused):
@@ -117,7 +135,7 @@ class RangeSearch:
             # Ties within a basin are a plateau or a face, and searches from afar reach its ends.
             for x in self._rng.permutation(extremes.x)[:MAX_HOLLOWS]:
                 self.descend(x)
-        if len(self.basins) >= RUGGED or self._box.n_points > MAX_COMBINATIONS:
+        if is_charted or self.is_rugged() or self._box.n_points > MAX_COMBINATIONS:
             pool = self._with_known(members)
             evolved = evolve(
                 pool.best(population_size), self._descent.evaluate, max_generations, 0.1, self._rng

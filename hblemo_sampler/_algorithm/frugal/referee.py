@@ -14,9 +14,9 @@ import numpy as np
 
 from hblemo_sampler._algorithm.box import HUGE, Array, Box
 from hblemo_sampler._algorithm.descent import Point
+from hblemo_sampler._algorithm.frugal.replies import ReplySearch
 from hblemo_sampler._algorithm.members import Members, Outcome, Reply, Review
 from hblemo_sampler._algorithm.ranking import dominates
-from hblemo_sampler._algorithm.frugal.replies import ReplySearch
 
 #: Every trial earns one new sample of the follower's range. They are spent on the next reply that
 #: leads, which gets at least the smaller number, or on an old one once the larger is reached.
@@ -53,6 +53,11 @@ class Referee:
     def note_searched(self, replies: list[Reply]) -> None:
         """With several objectives a search aims at one reply, and vouches for no other."""
         self._passed.update(reply.fingerprint() for reply in replies if len(reply.f) == 1)
+
+    def demand_audit(self) -> None:
+        """Have the next review search the range for the best reply once more, with full effort."""
+        self._n_samples = MAX_SAMPLES
+        self._search.doubt()
 
     def withdraw(self, numbers: Collection[int]) -> None:
         remaining = self._all().without(numbers)

@@ -11,8 +11,8 @@ import numpy as np
 from hblemo_sampler._algorithm.box import Array, Box, Mask
 from hblemo_sampler._algorithm.descent import SAME, Descent, Point
 from hblemo_sampler._algorithm.follower import Follower, Subpopulation
-from hblemo_sampler._algorithm.members import Reply
 from hblemo_sampler._algorithm.frugal.range_search import MAX_COMBINATIONS, RangeSearch
+from hblemo_sampler._algorithm.members import Reply
 from hblemo_sampler._algorithm.variation import latin_hypercube
 
 N_REMEMBERED = 256
@@ -27,6 +27,9 @@ MAX_REPEATS = 3
 #: After this many thorough searches with no second basin, most only sample.
 N_DOUBTFUL = 12
 N_EARLY_SAMPLES = 64
+#: A thorough search is calm if the basins known from other `y` held its best reply. After so many
+#: in a row, other basins are no reason for more. A rugged follower gets random starts again then.
+N_CALM = 8
 MAX_GENERATIONS = 50
 #: The steps in `y` that are spent on following a basin.
 MAX_TRACKING_STEPS = 14
@@ -56,6 +59,7 @@ class ReplySearch:
         # The `y` to which a basin could not be followed.
         self._dead_ends: deque[Findings] = deque(maxlen=N_REMEMBERED)
         self._n_thorough = 0
+        self._n_calm, self._is_rugged, self._is_doubted = 0, False, False
         self._ignored: Mask | None = None
         # How often, lately, a search of the range has refuted a reply.
         self._failure_rate = 0.0
@@ -72,7 +76,20 @@ class ReplySearch:
 
     def is_doubtful(self) -> bool:
         """Whether the follower has shown a second basin, or not yet had the chance."""
-        return bool(self._discoveries) or self._n_thorough < N_DOUBTFUL
+        is_unsettled = bool(self._discoveries) and self._n_calm < N_CALM
+        return is_unsettled or self._n_thorough < N_DOUBTFUL
+
+    def is_charted(self) -> bool:
+        """Whether the follower has many basins, of which the best seem to be known."""
+        return self._is_rugged and self._n_calm % N_CALM > 0
+
+    def doubt(self) -> None:
+        """Make the next challenge a thorough search that takes nothing for granted."""
+        self._n_calm, self._is_doubted = 0, True
+
+    def latest_reply(self) -> Array:
+        """The best of the latest thorough search, which had all earlier basins to choose from."""
+        return np.asarray(self._thorough[-1].basins[0])
 
     def n_searches(self, y: Array) -> int:
         return int((self._distances(self._thorough, y) == 0).sum())
@@ -90,6 +107,8 @@ class ReplySearch:
         self._ignored = descent.ignored
         if self._discoveries:
             search = RangeSearch(descent, [point], rng)
+            if self.is_charted():
+                search.borrow(self.latest_reply())
             for x in self._other_basins(y, point, descent, is_hasty=True):
                 search.descend(x)
             point = search.optima()[0]
@@ -109,7 +128,8 @@ class ReplySearch:
     ) -> tuple[bool, list[Point]]:
         """Whether a certified reply stands a search of the range, and the other optima found."""
         y = reply.y
-        if self.is_far(y) or (self._box.discrete.any() and not self.n_searches(y)):
+        is_doubted, self._is_doubted = self._is_doubted, False
+        if is_doubted or self.is_far(y) or (self._box.discrete.any() and not self.n_searches(y)):
             search = self._thorough_search(y, rng, reply.x, is_reply=True)
         else:
             descent = self._descent(y)
@@ -125,6 +145,7 @@ class ReplySearch:
         own = search.points[0]
         stands = not any(map(own.loses_to, search.points))
         self._failure_rate += 0.1 * ((not stands) - self._failure_rate)
+        self._n_calm *= stands
         return stands, [point for point in search.optima() if point.certified and point is not own]
 
     def _thorough_search(
@@ -143,7 +164,10 @@ class ReplySearch:
             for x in self._other_basins(y, search.points[0], descent):
                 search.descend(x)
             n_known = len(search.points)
-            self._recover_basin(y, search)
+            carried = search.optima()[0]
+            is_charted = self.is_charted()
+            if not is_charted:
+                self._recover_basin(y, search)
             if self._n_thorough < N_DOUBTFUL and (self._n_thorough or box.size == 1):
                 # A narrow basin is best found early, before trials that miss it have finished.
                 search.sample(N_EARLY_SAMPLES)
@@ -151,7 +175,12 @@ class ReplySearch:
             n_starts = int(self._n_thorough > 0 and (is_doubtful or self._n_thorough % 4 == 0))
             if is_doubtful and np.mean(first.violation > 0) > 0.9 and box.size > 1:
                 n_starts += 2
-            search.thoroughly(first, n_starts, self._population_size, self._max_generations)
+            search.thoroughly(
+                first, n_starts, self._population_size, self._max_generations, is_charted=is_charted
+            )
+            is_calm = len(carried.f) == 1 and not any(map(carried.loses_to, search.points))
+            self._n_calm = (self._n_calm + 1) * is_calm
+            self._is_rugged = is_charted or search.is_rugged()
         if start is not None and not is_reply:
             has_failed = any(map(known[0].loses_to, search.points))
             self._failure_rate += 0.1 * (has_failed - self._failure_rate)

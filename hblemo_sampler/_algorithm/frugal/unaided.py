@@ -8,8 +8,8 @@ import numpy as np
 
 from hblemo_sampler._algorithm.box import Array
 from hblemo_sampler._algorithm.follower import Follower, Subpopulation, evolve
-from hblemo_sampler._algorithm.members import Reply
 from hblemo_sampler._algorithm.frugal.offspring import Child, ReplyModel
+from hblemo_sampler._algorithm.members import Reply
 
 TOLERANCE = 0.005
 N_REMEMBERED = 64
