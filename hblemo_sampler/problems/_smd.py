@@ -6,8 +6,8 @@ many, and a link between them is what makes the follower's reply depend on the l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -35,22 +35,22 @@ def _around_two(v: Array) -> Array:
     return _squares(v - 2)
 
 
-def _rastrigin(c: Array) -> Array:
-    return np.asarray(len(c) + _squares(c) - np.cos(2 * np.pi * c).sum(axis=0))
+def _rastrigin(v: Array) -> Array:
+    return np.asarray(len(v) + _squares(v) - np.cos(2 * np.pi * v).sum(axis=0))
 
 
-def _rosenbrock(c: Array) -> Array:
-    return _squares(c[1:] - c[:-1] ** 2) + _squares(c[:-1] - 1)
+def _rosenbrock(v: Array) -> Array:
+    return _squares(v[1:] - v[:-1] ** 2) + _squares(v[:-1] - 1)
 
 
-def _griewank(a: Array) -> Array:
-    waves = np.cos(a / np.sqrt(1 + np.arange(len(a))))
-    return np.asarray(1 + _squares(a) / 400 - waves.prod())
+def _griewank(v: Array) -> Array:
+    waves = np.cos(v / np.sqrt(1 + np.arange(len(v))))
+    return np.asarray(1 + _squares(v) / 400 - waves.prod())
 
 
-def _ackley(a: Array) -> Array:
-    funnel = 20 * np.exp(-0.2 * np.sqrt(_squares(a) / len(a)))
-    return np.asarray(20 + np.e - funnel - np.exp(np.cos(2 * np.pi * a).mean()))
+def _ackley(v: Array) -> Array:
+    funnel = 20 * np.exp(-0.2 * np.sqrt(_squares(v) / len(v)))
+    return np.asarray(20 + np.e - funnel - np.exp(np.cos(2 * np.pi * v).mean()))
 
 
 def _off_rings(v: Array) -> Array:
@@ -89,16 +89,17 @@ class SMD(Benchmark):
     _leader_on_a = _leader_on_c = _follower_on_a = _follower_on_c = staticmethod(_squares)
 
     def __init__(self, n_upper: int = 2, n_lower: int = 3) -> None:
-        if not isinstance(n_upper, Integral) or n_upper < 2:
+        if not isinstance(n_upper, int | np.integer) or n_upper < 2:
             raise ValueError(f"`n_upper` must be an integer of at least 2, but got {n_upper!r}.")
-        self._n_linked = n_upper // 2
+        self._n_linked: int = n_upper // 2
         least = self._n_linked + self._least_c
-        if not isinstance(n_lower, Integral) or n_lower < least:
+        if not isinstance(n_lower, int | np.integer) or n_lower < least:
             raise ValueError(
                 f"With n_upper={n_upper}, {type(self).__name__} needs an integer `n_lower` of at "
                 f"least {least}, but got {n_lower!r}."
             )
-        self._n_a, self._n_c = n_upper - self._n_linked, n_lower - self._n_linked
+        self._n_a: int = n_upper - self._n_linked
+        self._n_c: int = n_lower - self._n_linked
         super().__init__(
             [_WIDE] * self._n_a + [self._link.b_range] * self._n_linked,
             [_WIDE] * self._n_c + [self._link.d_range] * self._n_linked,
@@ -225,7 +226,7 @@ class SMD9(SMD):
             constraints={"type": "ineq", "fun": lambda d: edge - _squares(d)},
             options={"ftol": 1e-14},
         ).x
-        d *= np.sqrt(edge / max(_squares(d), edge))
+        d *= np.sqrt(edge / max(float(_squares(d)), edge))
         spare = max(float(edge - _squares(d)), 0.0)
         return float(_squares(b - np.log1p(d))) + spare, spare, d
 
@@ -239,7 +240,8 @@ class SMD10(SMD):
 
     def __init__(self, n_upper: int = 2, n_lower: int = 3) -> None:
         super().__init__(n_upper, n_lower)
-        self._best_y, self._best_c = (n_upper - 1) ** -0.5, (self._n_c - 1) ** -0.5
+        self._best_y = 1 / math.sqrt(n_upper - 1)
+        self._best_c = 1 / math.sqrt(self._n_c - 1)
 
     def _optimum(self) -> float:
         return len(self._upper) * (self._best_y - 2) ** 2 + self._n_c * self._best_c**2

@@ -30,7 +30,8 @@ class _Iterate(NamedTuple):
     def moved(self, step: _Iterate, damping: float) -> _Iterate:
         steepest = -min((step.room / self.room).min(), (step.price / self.price).min())
         length = damping / max(steepest, damping)
-        return _Iterate(*(own + length * change for own, change in zip(self, step, strict=True)))
+        room, price = self.room + length * step.room, self.price + length * step.price
+        return _Iterate(room, price, self.intercept + length * step.intercept)
 
     def gap(self) -> float:
         return float(np.vdot(self.room, self.price)) / self.room.size

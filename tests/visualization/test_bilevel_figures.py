@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 from sklearn.datasets import load_iris
 
-from hblemo_sampler import HBLEMOSampler, archive, problems
+from hblemo_sampler import BilevelProblem, HBLEMOSampler, archive, problems
 from hblemo_sampler.svm import SVMObjective
 from hblemo_sampler.visualization import plot_archive, plot_decision_boundaries, plot_svm_front
 from tests.visualization.studies import note_of, traces
@@ -51,6 +51,18 @@ def test_three_objectives_are_drawn_in_space_and_in_pairs(svm):
     assert (trace.type, points(trace)) == ("scatter3d", values.tolist())
     pairs = [values[:, pair].tolist() for pair in ([0, 1], [0, 2], [1, 2])]
     assert list(map(points, plot_svm_front(svm[0]).data)) == pairs
+
+
+def test_the_colour_scale_of_the_costs_is_labelled_with_whole_values():
+    study = optuna.create_study(directions=["minimize"] * 3)
+    costs = {"C": optuna.distributions.FloatDistribution(0.01, 100, log=True)}
+    study.sampler = HBLEMOSampler(BilevelProblem(costs, {}))
+    for C in 0.015, 0.3:
+        study.enqueue_trial({"C": C})
+        study.tell(study.ask(costs), [C, -C, 0])
+    scale = plot_svm_front(study).layout.coloraxis.colorbar
+    assert scale.ticktext == ("0.02", "0.05", "0.1", "0.2")
+    assert 10 ** np.array(scale.tickvals) == pytest.approx([0.02, 0.05, 0.1, 0.2])
 
 
 def test_regions_and_rings_agree_with_the_classifiers_predictions(svm):

@@ -64,10 +64,14 @@ class FrugalEngine(Engine):
             self._referee.note(outcome)
 
     def review(self, outcome: Outcome, catch_up: Callable[[], None] | None = None) -> Review:
+        if outcome.reply.certified and outcome.violation <= 0:
+            self._restarts.note(outcome.values[0])
+        is_last = self._restarts.agree() and not self.converged
         if not self._is_aided:
+            self.converged |= is_last
             return Review()
         rng = self._rng(outcome.number).spawn(1)[0]
-        if is_last := self._restarts.agree():
+        if is_last:
             self._referee.demand_audit()
         review = self._referee.review(outcome, rng, catch_up)
         self.converged |= is_last and not review.refuted
@@ -131,7 +135,6 @@ class FrugalEngine(Engine):
         if is_due and not self._pieces.is_busy:
             self._restarts.restart(self.population, self._n_recent, n_genes)
             self._restart()
-            self.converged |= self._restarts.agree() and not self._is_aided
 
     def _watch_front(self) -> None:
         """The rule alone cannot tell a local front, so a fresh start must fail to break it."""

@@ -49,6 +49,11 @@ class Restarts:
         needed = min(MIN_FRUITLESS + FRUITLESS_PER_OPTIMUM * (self.n_optima - 1), MAX_FRUITLESS)
         return bool(self._ends) and self.n_fruitless >= needed and self._n_quiet >= MIN_QUIET
 
+    def note(self, value: float) -> None:
+        """A gain keeps the search going, even if the attempt that made it has only just begun."""
+        if self._is_better(value, self._best, DISTINCT):
+            self.rearm()
+
     def rearm(self) -> None:
         self.n_fruitless = self._n_quiet = 0
 
