@@ -4,6 +4,7 @@ from . import sklearn as sklearn
 from . import solvers as solvers
 from . import visualization as visualization
 from ._analysis.ablation import Ablation as Ablation
+from ._analysis.changes import changes as changes
 from ._analysis.copies import copy_estimates as copy_estimates
 from ._analysis.estimates import Estimate as Estimate
 from ._analysis.estimates import estimates as estimates

@@ -8,21 +8,16 @@ import numpy as np
 from optuna import Study
 
 from optuna_race._analysis.record import StudyRecord
-from optuna_race._analysis.simulation import draw_values, with_unmet_instances
 from optuna_race._analysis.summary import one_or_all
-from optuna_race._analysis.surface import Surface
 from optuna_race._core.runs.aggregates import CUSTOM
-from optuna_race._core.runs.values import values_of
+from optuna_race._core.runs.values import price_of
 from optuna_race._core.statistics.ranks import Floats, best_first
+from optuna_race._model.doubt import with_common_doubt
+from optuna_race._model.model import Model
 from optuna_race._study import stored
-from optuna_race._variants.guided.model import one_thread
 
 TAILS = 0.025, 0.975
-_DRAWS, _FEWER_DRAWS, _MANY_RUNS = 300, 80, 20_000
-_MAX_WANTED = 60
-# What the runs have not shown, such as a rare timeout, is nearly always bad news.
-_UNSEEN_LOSSES = 0.25
-_MEANS = "mean", CUSTOM
+_BATCH = 1000
 
 
 class Estimate(NamedTuple):
@@ -41,14 +36,15 @@ class Estimate(NamedTuple):
 
 
 def estimates(study: Study) -> list[Estimate]:
-    """What each candidate's ``aggregate`` would be over all training instances, best first.
+    """What each candidate's ``aggregate`` would be over all training instances.
 
     A trial's own value covers only the slots that it ran, so the values of two trials seldom
     compare, and the winner's is too good because it was picked for it. Estimates come from a model
     of all runs, and allow for both. A deterministic candidate that ran every instance is exact.
 
-    A candidate is valued above the winner only if it has as many runs and its whole interval is
-    better. With ``aggregate="rank"`` the value is the mean rank among all candidates. A function
+    The winner comes first, and the others follow by value. One of them can have a better value
+    than the winner if it changes more, breaks a constraint or had too few runs to be a finalist.
+    With ``aggregate="rank"`` the value is the mean rank among all candidates. A function
     of your own is not stored with the study, so the mean is estimated in its place, with a warning.
     Candidates without a run are left out, as are those that the search space has lost.
     """
@@ -85,62 +81,51 @@ class Gain(NamedTuple):
 class Estimator:
     def __init__(self, record: StudyRecord) -> None:
         self.record = record
-        self.row_of = {candidate: row for row, candidate in enumerate(record.costs.candidates)}
+        table = record.table
+        ran = [c for c in sorted(table.points) if table.runs[c]] if record.model else []
+        self.row_of = {candidate: row for row, candidate in enumerate(ran)}
         elites = [stored.candidate_of(trial) for trial in record.elites]
         self.elites = [candidate for candidate in elites if candidate in self.row_of]
         self.baseline = record.baseline if record.baseline in self.row_of else None
-        # These are modelled closely, however large the study.
-        leaders = list(dict.fromkeys(c for _, own in record.standings for c in own[:1]))
-        wanted = [*self.elites[:_MAX_WANTED], *leaders[:: len(leaders) // _MAX_WANTED + 1]]
-        self._wanted = sorted(self.row_of.keys() & {record.baseline, *wanted})
 
-    @cached_property
-    def surfaces(self) -> list[Surface]:
-        with one_thread():
-            objectives = range(self.record.table.n_objectives)
-            return [Surface(self.record, objective, self._wanted) for objective in objectives]
-
-    @cached_property
-    def effects(self) -> list[Floats]:
-        """By objective, candidates x draws."""
-        count = _DRAWS if len(self.record.costs.who) < _MANY_RUNS else _FEWER_DRAWS
-        with one_thread():
-            return [surface.effects(count, np.random.default_rng(0)) for surface in self.surfaces]
+    @property
+    def model(self) -> Model:
+        assert self.record.model is not None
+        return self.record.model
 
     @cached_property
     def draws(self) -> Floats:
-        """Candidates x objectives x draws of their minimised values."""
-        record, rng = self.record, np.random.default_rng(1)
-        with one_thread():
-            pairs = zip(self.surfaces, self.effects, strict=True)
-            draws = np.stack([draw_values(*p, record.deterministic, rng) for p in pairs], axis=1)
-        if record.deterministic:
-            self._set_exact(draws)
-        return draws
+        """Candidates x outcomes x draws of their minimised values."""
+        model, evidence = self.model, self.record.evidence
+        rows = model.layout.rows_of([evidence.points[c] for c in self.row_of])
+        draws = np.empty((len(rows), *model.values.shape[1:]))
+        others = np.array([row for c, row in self.row_of.items() if c not in model.row_of], int)
+        for start in range(0, len(others), _BATCH):
+            draws[others[start:][:_BATCH]] = model.possible(rows[others[start:][:_BATCH]])
+        known = np.array([self.row_of[c] for c in model.candidates])
+        draws[known] = model.values
+        for column, outcome in enumerate(model.outcomes):
+            own = with_common_doubt(outcome, draws[..., column], evidence.terms.n_instances)
+            draws[..., column] = self.within_range(own, column)
+        for row, exact in model.exact.items():
+            draws[known[row]] = np.where(np.isnan(exact), draws[known[row]], exact)
+        return draws.swapaxes(1, 2)
+
+    def within_range(self, values: Floats, column: int) -> Floats:
+        """No aggregate lies beyond all the costs that there have been."""
+        outcome, table = self.model.outcomes[column], self.record.table
+        if outcome.aggregate.name == "rank":
+            return values.clip(1, len(self.row_of))
+        failed = column < table.n_objectives and not outcome.usual.measured.all()
+        worst = max(outcome.worst, price_of(table)[column]) if failed else outcome.worst
+        return np.asarray(values.clip(outcome.usual.range[0], worst))
 
     @cached_property
     def intervals(self) -> Intervals:
-        record, costs = self.record, self.record.costs
-        low, drawn = np.quantile(self.draws, TAILS, axis=2)
-        values = self.draws.mean(axis=2).clip(low, drawn)
-        high = drawn + _UNSEEN_LOSSES * (drawn - low)
-        for i, surface in enumerate(self.surfaces):
-            if surface.aggregate in _MEANS:
-                raised = with_unmet_instances(surface, self.effects[i], drawn[:, i])
-                high[:, i] = np.maximum(high[:, i], raised)
-        n_runs = np.bincount(costs.who)
-        if costs.capped.any() and record.aggregates[0].name in _MEANS:
-            # Each capped run might have timed out.
-            worst = record.options["cutoff"] * record.options["penalty"]
-            share = np.bincount(costs.who, costs.capped) / n_runs
-            high[:, 0] += share * (worst - high[:, 0])
-        if self.elites and values.shape[1] == 1:
-            winner = self.row_of[self.elites[0]]
-            proven = (high[:, 0] <= values[winner, 0]) & (n_runs >= n_runs[winner])
-            doubtful = (values[:, 0] <= values[winner, 0]) & ~proven & (low < high)[:, 0]
-            doubtful[winner] = False
-            values[doubtful] = np.nextafter(values[winner], np.inf)
-        return Intervals(values, low, np.maximum(high, values))
+        """Of the objectives."""
+        draws = self.draws[:, : self.record.table.n_objectives]
+        low, value, high = np.quantile(draws, [TAILS[0], 0.5, TAILS[1]], axis=2)
+        return Intervals(value, low, high)
 
     @cached_property
     def estimates(self) -> list[Estimate]:
@@ -149,18 +134,18 @@ class Estimator:
         record, signs = self.record, np.array(self.record.table.signs)
         values, *ends = (signs * own for own in self.intervals)
         low, high = np.sort(ends, axis=0)
-        rows = self._elites_first
-        order = (rows[index] for index in best_first(self.intervals.value[rows]))
+        rows, candidates = self._elites_first, list(self.row_of)
+        order = [rows[index] for index in best_first(self.intervals.value[rows])]
         return [
             Estimate(
-                record.trial_of[candidate := record.costs.candidates[row]],
+                record.trial_of[candidate := candidates[row]],
                 one_or_all(values[row]),
                 one_or_all(low[row]),
                 one_or_all(high[row]),
                 len(record.table.runs[candidate]),
                 candidate,
             )
-            for row in order
+            for row in (self.best_rows(0) if len(signs) == 1 else order)
         ]
 
     def of(self, candidate: int, objective: int) -> tuple[float, float, float]:
@@ -196,16 +181,3 @@ class Estimator:
     @property
     def _elites_first(self) -> list[int]:
         return list(dict.fromkeys([*(self.row_of[c] for c in self.elites), *self.row_of.values()]))
-
-    def _set_exact(self, draws: Floats) -> None:
-        costs, signs = self.record.costs, self.record.table.signs
-        whole = np.bincount(costs.who, ~costs.capped) == costs.n_instances
-        whole &= np.bincount(costs.who) == costs.n_instances
-        if not whole.any():
-            return
-        table = costs.values[whole[costs.who]].reshape(whole.sum(), costs.n_instances, -1)
-        exact = values_of(table.swapaxes(0, 1), signs, self.record.aggregates) * signs
-        for objective, aggregate in enumerate(self.record.aggregates):
-            # A rank also depends on the runs that the others did not make.
-            if aggregate.name != "rank" or whole.all():
-                draws[whole, objective] = exact[:, objective, None]

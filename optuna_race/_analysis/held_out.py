@@ -214,7 +214,9 @@ class HeldOut:
             [[minimised(self._runs[c, s], self.signs) for c in candidates] for s in slots]
         )
         solved = np.isfinite(costs).all(axis=2).any(axis=1)
-        return priced(costs[solved]), self._instance_of[solved]
+        return priced(costs[solved], self.problem.terms(self.signs).set_price), self._instance_of[
+            solved
+        ]
 
     def values(self, table: Floats) -> Floats:
         """Candidates x objectives, in the study's own direction."""

@@ -8,15 +8,12 @@ from scipy import special
 
 from optuna_race._analysis.estimates import TAILS, Estimator, warn_if_custom
 from optuna_race._analysis.record import StudyRecord
-from optuna_race._analysis.surface import Surface
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._variants.guided.model import one_thread
+from optuna_race._model.model import Model, one_thread
 
 # Predictions to spend on the importances, within these bounds for each parameter.
 _PREDICTIONS, _FEWEST, _MOST = 16_000, 128, 1024
 _MAX_TESTED, _SUPPORT_NEEDED = 30, 4.0
-_DRAWS = 200
-_KNOTS = 8
 # An effect is clear if its curve spans this many standard errors.
 _CLEAR = 2.5
 # A value is good if it loses at most this part of the curve's span.
@@ -55,19 +52,18 @@ def shares(estimator: Estimator) -> list[dict[str, float]]:
     table = estimator.record.table
     if not table.axes or not estimator.row_of:
         return [{}] * table.n_objectives
-    surfaces = estimator.surfaces
     with one_thread():
-        return [_shares(surface) for surface in surfaces]
+        return [_shares(estimator.model, objective) for objective in range(table.n_objectives)]
 
 
-def _shares(surface: Surface) -> dict[str, float]:
+def _shares(model: Model, objective: int) -> dict[str, float]:
     """Sobol's total indices by Jansen's formula: redraw one parameter, and see what changes."""
-    layout, rng = surface.layout, np.random.default_rng(0)
+    layout, outcome, rng = model.layout, model.outcomes[objective], np.random.default_rng(0)
     size = int(np.clip(_PREDICTIONS // len(layout.names), _FEWEST, _MOST))
     first, second = rng.random((2, size, len(layout.names)))
 
     def predict(rows: Floats) -> Floats:
-        return surface.process.mean(layout.features(layout.as_run(rows)))
+        return outcome.scores(model.likeliest(layout.as_run(rows))[:, 0, objective])
 
     before, columns = predict(first), np.arange(len(layout.names))
     squares = np.array(
@@ -76,8 +72,9 @@ def _shares(surface: Surface) -> dict[str, float]:
     squares += 1e-18
     # A model finds some effect in any parameter, so each counts as far as the runs support it.
     support = np.zeros(len(columns))
-    for column in np.argsort(-squares)[:_MAX_TESTED]:
-        support[column] = surface.support(column)
+    for column in np.argsort(-squares)[:_MAX_TESTED].tolist():
+        # Its children go too, since their being active would stand in for it.
+        support[column] = outcome.support([column, *layout.children(column)])
     squares *= special.expit(support - _SUPPORT_NEEDED) + 1e-12
     return _largest_first(dict(zip(layout.names, (squares / squares.sum()).tolist(), strict=True)))
 
@@ -88,49 +85,24 @@ def _largest_first(found: dict[str, float]) -> dict[str, float]:
 
 def curve(estimator: Estimator, objective: int, name: str, positions: Floats) -> Curve:
     """Through the best candidate that has the parameter. ``positions`` are unit coordinates."""
-    surface = estimator.surfaces[objective]
-    layout, values = surface.layout, estimator.intervals.value[:, objective]
-    column, order = layout.names.index(name), estimator.best_rows(objective)
-    active = ~np.isnan(surface.rows[order])
-    anchor = order[int(active[:, column].argmax())]
+    model, candidates, table = estimator.model, list(estimator.row_of), estimator.record.table
+    layout, order = model.layout, estimator.best_rows(objective)
+    known = layout.rows_of([table.points[candidates[row]] for row in order])
+    column, active = layout.names.index(name), ~np.isnan(known)
+    anchor = int(active[:, column].argmax())
     # A parameter that a move switches on takes its value from the best candidate that has it.
-    spare = surface.rows[order][active.argmax(axis=0), np.arange(active.shape[1])]
-    base = np.where(np.isnan(surface.rows[anchor]), spare, surface.rows[anchor])
-    rows = np.tile(base, (len(positions), 1))
+    spare = known[active.argmax(axis=0), np.arange(active.shape[1])]
+    rows = np.tile(np.where(active[anchor], known[anchor], spare), (len(positions), 1))
     rows[:, column] = positions
-    rows = np.vstack([layout.as_run(rows), surface.rows[anchor]])
-    with one_thread():
-        draws = surface.process.samples(layout.features(rows), _DRAWS, np.random.default_rng(0))
-    changes = surface.spread * (draws[:-1] - draws[-1])
-    mean = changes.mean(axis=1)
+    draws = model.possible(np.vstack([layout.as_run(rows), known[anchor]]))[:, :, objective]
+    changes = draws[:-1] - draws[-1]
+    low, middle, high = np.quantile(changes, [TAILS[0], 0.5, TAILS[1]], axis=1)
+    scores = model.outcomes[objective].scores(draws[:-1])
+    mean = scores.mean(axis=1)
     best, worst = int(mean.argmin()), int(mean.argmax())
     span = mean[worst] - mean[best]
-    is_clear = span > _CLEAR * (changes[worst] - changes[best]).std()
+    is_clear = span > _CLEAR * (scores[worst] - scores[best]).std()
     good = np.flatnonzero(mean - mean[best] <= _GOOD * span).tolist() if is_clear else []
-    effects = estimator.effects[objective].mean(axis=1)
-    # The candidates' values as drawn, before those that beat the winner by luck are held back.
-    drawn = estimator.draws[:, objective].mean(axis=1)
-    drawn[anchor] = values[anchor]
-    lines = [mean, *np.quantile(changes, TAILS, axis=1)]
-    value, *ends = surface.sign * _as_values(surface, effects, drawn, anchor, np.array(lines))
-    return Curve(
-        surface.costs.candidates[anchor], value, np.minimum(*ends), np.maximum(*ends), good
-    )
-
-
-def _as_values(
-    surface: Surface, effects: Floats, values: Floats, anchor: int, changes: Floats
-) -> Floats:
-    """What changes to the anchor's effect are worth, going by how values rise with effects."""
-    is_rank = surface.aggregate == "rank"
-    scores = np.log(values) if is_rank else surface.compress(values)
-    groups = np.array_split(np.argsort(effects), min(_KNOTS, len(effects)))
-    x = np.array([effects[group].mean() for group in groups])
-    y = np.maximum.accumulate([scores[group].mean() for group in groups])
-    asked = effects[anchor] + np.append(changes, 0)
-    # Beyond the candidates, a step in effect is a step in score.
-    found = np.interp(asked, x, y) + asked - asked.clip(x[0], x[-1])
-    found = (scores[anchor] + found[:-1] - found[-1]).reshape(changes.shape)
-    if is_rank:
-        return np.asarray(np.exp(found).clip(1, len(values)))
-    return surface.expand(found).clip(surface.values.min(), surface.values.max())
+    lines = estimator.intervals.value[order[anchor], objective] + np.array([middle, low, high])
+    value, *ends = table.signs[objective] * estimator.within_range(lines, objective)
+    return Curve(candidates[order[anchor]], value, np.minimum(*ends), np.maximum(*ends), good)

@@ -12,13 +12,14 @@ from optuna_race._core.runs.table import Run
 from optuna_race._core.statistics.ranks import best_first, mean_ranks, pareto_front
 from optuna_race._core.streaming.stream import Stream
 from optuna_race._study import stored
-from optuna_race._study.reader import StudyReader
+from optuna_race._study.reader import StudyReader, measured_values
 
 
 class RaceSummary(NamedTuple):
     """One race, as :func:`races` lists it.
 
     ``kind`` is ``"race"``, or ``"pilot"`` for the runs that measure the target's speed, or
+    ``"survey"`` for one candidate's runs that show which instances weigh most, or
     ``"final"`` for a last comparison of elites. ``elites`` are candidates, best first; a race
     under way has none yet.
     """
@@ -140,4 +141,7 @@ def _streaming_races(reader: StudyReader) -> list[RaceSummary]:
 
 
 def _trials(reader: StudyReader, numbers: list[int]) -> list[FrozenTrial]:
-    return [trial for trial in map(reader.store.trial, numbers) if trial is not None]
+    found = [copy.copy(trial) for trial in map(reader.store.trial, numbers) if trial is not None]
+    for trial in found:
+        trial.values = measured_values(trial)
+    return found

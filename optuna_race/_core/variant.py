@@ -7,29 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optuna_race._core.draws import Chooser, Draw, Key, uniform_draws
-from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
-from optuna_race._core.runs.aggregates import Aggregate, aggregate_of
-from optuna_race._core.runs.table import Point, Run, RunTable
+from optuna_race._core.runs.evidence import Evidence
+from optuna_race._core.runs.table import Point
 from optuna_race._core.statistics.ranks import Floats, Mask
-
-
-class Evidence(RunTable):
-    """The runs that a decision may rest on, and what the user wants of them."""
-
-    def __init__(self, signs: Sequence[float] = (1.0,), aggregates: Sequence[Aggregate] = ()):
-        super().__init__(signs)
-        self.earlier: Sequence[EarlierStudy] = ()
-        self.aggregates = aggregates or [aggregate_of("mean")] * len(signs)
-        self.baseline: int | None = None
-        self.latest_race: dict[int, int] = {}
-        """For each candidate that has run."""
-        self.memo: Any = None
-        """The variant may keep here what it has worked out from these runs."""
-
-    def add(self, run: Run) -> None:
-        super().add(run)
-        self.latest_race[run.candidate] = max(run.race, self.latest_race.get(run.candidate, 0))
 
 
 class Round(NamedTuple):
@@ -41,14 +22,20 @@ class Round(NamedTuple):
     """Best first."""
     n_new: int
     progress: float
+    """1 once the search is over, and best guesses are wanted."""
     n_parameters: int
     realise: Callable[[Chooser], Point | None] | None = None
     """Tries the user's ``suggest``; ``None`` if forbidden. Ordinary objectives have none."""
     one_by_one: bool = False
     """Each call of ``draws`` serves one trial, as under ``study.optimize``."""
-    closing: bool = False
-    explores: bool = False
-    baseline: Point | None = None
+
+
+class Finalist(NamedTuple):
+    """An elite at the end of a study, with what its trial gets."""
+
+    candidate: int
+    values: list[float] | None
+    constraints: dict[str, float]
 
 
 class Role(NamedTuple):
@@ -107,14 +94,6 @@ class Variant(abc.ABC):
     ) -> RacePlan | None:
         """The next race. ``None`` waits for the open races, or else finishes the study."""
 
-    def pilot_ceiling(self, situation: Situation) -> float | None:
-        """Under capping, a bound below the cutoff for the runs that measure the target's speed."""
-        return None
-
-    def lag(self, situation: Situation) -> int:
-        """The next race may begin while the open ones hold fewer runs than this."""
-        return 0
-
     def fit(self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator) -> Any:
         """The model of this race from that of the last (``None`` at first), as plain JSON.
 
@@ -128,17 +107,13 @@ class Variant(abc.ABC):
         """Candidates without end."""
         return uniform_draws(rng)
 
-    def spared(
-        self, plan: RacePlan, alive: list[int], costs: Floats, kept: Mask, evidence: Evidence
-    ) -> Mask:
-        """Which of ``alive`` stay after a test that would keep ``kept``. None of those leaves."""
-        return kept
-
-    def elites(
-        self, evidence: Evidence, race: RaceRecord, survivors: list[int], last: bool
-    ) -> list[int]:
-        """Those who go on, best first. If ``last``, the study may well end with them."""
+    def elites(self, evidence: Evidence, race: RaceRecord, survivors: list[int]) -> list[int]:
+        """Those who go on, best first."""
         return survivors[: race.plan.max_elites]
+
+    @abc.abstractmethod
+    def finalists(self, evidence: Evidence, race: RaceRecord, elites: list[int]) -> list[Finalist]:
+        """The answer of a study that ends with this race, the winner first."""
 
     def trial_rules(self, evidence: Evidence) -> TrialRules:
         return TrialRules()

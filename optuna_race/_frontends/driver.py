@@ -6,70 +6,74 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from optuna_race._core.lockstep.dispatch import Request
-from optuna_race._core.lockstep.scheduler import Computation, Scheduler, Signal
-from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.runs.outage import Outage
+from optuna_race._core.lockstep.scheduler import Computation, Signal
+from optuna_race._core.runs.outage import Outage, is_suspect
 from optuna_race._core.runs.table import Pair, Run
 from optuna_race._frontends.messages import Load
-from optuna_race._study.problem import Problem
-from optuna_race._workers.failures import FailureLog
+from optuna_race._frontends.tuning import OpenTuning
 from optuna_race._workers.pool import Workers
-from optuna_race._workers.target import Job, Outcome, RunContext, own_copy
+from optuna_race._workers.target import Job, Outcome
+
+
+def was_outage(tuning: OpenTuning, workers: Workers) -> bool:
+    """Whether the failures that a killed call left in doubt were no fault of their candidates."""
+    watch = tuning.scheduler.watch
+    for old in watch.to_recheck():
+        request = Request(
+            old.candidate, old.slot, old.instance, old.seed, old.bound, old.race, True
+        )
+        if old.candidate not in tuning.state.excluded:
+            workers.submit(tuning.job(request))
+            if is_suspect(tuning.run_of(request, *workers.collect())) != is_suspect(old):
+                return True
+    # If nothing has ever worked, the target may still be down.
+    watch.accept(watch.clock if watch.has_succeeded else 0)
+    return False
 
 
 class Driver:
     def __init__(
-        self,
-        state: RaceState,
-        problem: Problem,
-        workers: Workers,
-        n_retries: int,
-        on_run: Callable[[Run], None],
+        self, tuning: OpenTuning, workers: Workers, n_retries: int, on_run: Callable[[Run], None]
     ) -> None:
-        self._state = state
-        self._problem = problem
+        self._tuning, self._scheduler = tuning, tuning.scheduler
         self._workers = workers
         self._n_retries = n_retries
         self._on_run = on_run
-        self._failures = FailureLog(problem.names, problem.naming)
         self.load = Load(workers.size)
-        self._configs: dict[int, Any] = {}
         self._running: dict[Pair, tuple[Request, int]] = {}
         """With the retries that each has had."""
 
-    def drive(self, tuner: Scheduler) -> None:
+    def drive(self) -> None:
         try:
             with ThreadPoolExecutor(1, "optuna-race-model") as thread:
-                self._loop(tuner, thread)
+                self._loop(thread)
             return
         except Outage as outage:
-            tuner.retract()
-            error = self._failures.outage_error(outage)
+            self._scheduler.retract()
+            error = self._tuning.results.failures.outage_error(outage)
         except KeyboardInterrupt:
             # Ctrl-C also reaches the target's own processes, and may have caused the last failures.
-            self._salvage(tuner.retract())
+            self._salvage(self._scheduler.retract())
             raise
         raise error
 
-    def forget(self, candidate: int) -> None:
-        self._configs.pop(candidate, None)
-
-    def _loop(self, tuner: Scheduler, thread: ThreadPoolExecutor) -> None:
-        workers, computing = self._workers, None
+    def _loop(self, thread: ThreadPoolExecutor) -> None:
+        scheduler, workers, computing = self._scheduler, self._workers, None
         while True:
-            step = tuner.ask() if len(self._running) < workers.size else Signal.WAIT
+            step = scheduler.ask() if len(self._running) < workers.size else Signal.WAIT
             if step is Signal.DONE:
                 return
             if isinstance(step, Request):
-                self._submit(step)
+                self._running[step.candidate, step.slot] = step, 0
+                workers.submit(self._tuning.job(step))
             elif isinstance(step, Computation) and workers.size == 1:
-                tuner.resume(step.function())
+                scheduler.resume(step.function())
             elif isinstance(step, Computation):
                 computing = thread.submit(step.function)
             elif (done := self._wait(computing)) is not None:
-                self._tell(tuner, *done)
+                self._tell(*done)
             elif computing is not None:
-                tuner.resume(computing.result())
+                scheduler.resume(computing.result())
                 computing = None
 
     def _wait(self, computing: "Future[Any] | None") -> tuple[Job, Outcome] | None:
@@ -78,18 +82,7 @@ class Driver:
             return self._workers.collect()
         return self._workers.collect_before(computing) if self._running else None
 
-    def _submit(self, request: Request) -> None:
-        candidate = request.candidate
-        if candidate not in self._configs:
-            params = self._state.configurations[candidate].params
-            config = self._problem.space.config(params, f"trial {candidate}", candidate)
-            # `suggest` may return one object again and again, and refill it.
-            self._configs[candidate] = own_copy(config)
-        context = RunContext(candidate, request.instance, request.bound)
-        self._running[candidate, request.slot] = request, 0
-        self._workers.submit(Job(self._configs[candidate], request.seed, context, request.slot))
-
-    def _tell(self, tuner: Scheduler, job: Job, outcome: Outcome) -> None:
+    def _tell(self, job: Job, outcome: Outcome) -> None:
         pair = job.context.candidate, job.slot
         request, n_retries = self._running.pop(pair)
         self.load.add(outcome.elapsed)
@@ -99,18 +92,9 @@ class Driver:
             self._running[pair] = request, n_retries + 1
             self._workers.submit(job)
             return
-        run = self._settle(request, job, outcome)
-        self._failures.note(run, outcome, quietly=request.probe)
-        tuner.tell(run)
+        self._scheduler.tell(run := self._tuning.run_of(request, job, outcome))
         if not request.probe:
             self._on_run(run)
-
-    def _settle(self, request: Request, job: Job, outcome: Outcome) -> Run:
-        trial, n_objectives = (
-            self._state.trial_of[request.candidate],
-            self._state.table.n_objectives,
-        )
-        return self._problem.settle(job, outcome, trial, request.race, n_objectives)
 
     def _salvage(self, retracted_races: list[int]) -> None:
         """Keep the runs that have succeeded in the meantime."""
@@ -119,4 +103,4 @@ class Driver:
                 request, _ = self._running[job.context.candidate, job.slot]
                 wanted = not request.probe and request.race not in retracted_races
                 if wanted and outcome.status == "ok" and not outcome.fatal:
-                    self._state.record(self._settle(request, job, outcome))
+                    self._tuning.state.record(self._tuning.run_of(request, job, outcome))

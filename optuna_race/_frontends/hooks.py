@@ -1,20 +1,22 @@
 """What happens around a lock-step race: users' callbacks, the log, and enqueued trials."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from optuna import Study
+from optuna.trial import FrozenTrial
 
 from optuna_race._core.lockstep.entrants import Entrant
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.scheduler import Hooks
 from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.log import Wording, logger
-from optuna_race._core.runs.cautions import Cautions
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Run
-from optuna_race._frontends.messages import TRUST_ELITES, announce_race
+from optuna_race._frontends.cautions import Cautions
+from optuna_race._frontends.messages import announce_race, announce_stored_value
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem
 
@@ -56,7 +58,7 @@ class StudyHooks(Hooks):
         *,
         given: Callable[[], list[Entrant]],
         stop_requested: Callable[[], bool],
-        forget: Callable[[int], None],
+        forget: Callable[[int], object],
         max_runs: int | None,
     ) -> None:
         self._study, self._store, self._state, self._problem = study, Store(study), state, problem
@@ -65,8 +67,7 @@ class StudyHooks(Hooks):
         self._stop_requested = stop_requested
         self._forget = forget
         self._max_runs = max_runs
-        self.cautions = Cautions(state.table, problem.aggregates(state.table.signs), problem.names)
-        self._finished_before = bool(state.races) and not state.open
+        self.cautions = Cautions(state.table.n_runs, problem.names)
 
     def given(self) -> list[Entrant]:
         return self._given()
@@ -77,19 +78,31 @@ class StudyHooks(Hooks):
     def stop_requested(self) -> bool:
         return self._stop_requested()
 
-    def race_began(self, race: RaceRecord) -> None:
-        if self._finished_before:
-            self._finished_before = False
-            more = Wording(f": its elites go on as new trials. {TRUST_ELITES} an earlier winner")
-            logger.warning("Extending a finished study%s.", more)
+    def agrees(self, elites: list[int]) -> bool:
+        state, best = self._state, self._best()
+        elites = [c for c in elites if c in state.final_values]
+        return bool(elites) and (best is None or best.number in map(state.trial_of.get, elites))
 
-    def race_ended(self, race: RaceRecord) -> None:
+    def best_value(self) -> float | None:
+        return best.value if (best := self._best()) else None
+
+    def _best(self) -> FrozenTrial | None:
+        # Optuna has none among several directions, or without a feasible trial.
+        with contextlib.suppress(RuntimeError, ValueError):
+            return self._study.best_trial
+        return None
+
+    def race_ended(self, race: RaceRecord, evidence: Evidence) -> None:
         announce_race(self._state, race, self._max_runs, self._problem.naming)
-        self.cautions.check(self._state.table)
+        self.cautions.check(evidence)
         for callback in self._callbacks.after_race:
             callback(self._study)
 
     def trial_closed(self, candidate: int) -> None:
         self._forget(candidate)
+        if (values := self._state.final_values.get(candidate)) and len(values) == 1:
+            trial = self._store.trial(self._state.trial_of[candidate])
+            if trial is not None and trial.values != values:
+                announce_stored_value(values[0], trial.values[0])
         for callback in self._callbacks.after_trial:
             callback(self._study, copy.deepcopy(self._store.trial(self._state.trial_of[candidate])))

@@ -1,18 +1,21 @@
 """What the log says at the start, after a race, and at the end."""
 
+import logging
 import textwrap
 import time
+from collections.abc import Callable
 
+from optuna_race._analysis.changes import Change
 from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import Wording, logger
 from optuna_race._core.naming import Naming
-from optuna_race._core.text import shown
+from optuna_race._core.text import shown, text_table
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
 
-TRUST_ELITES = "From here on trust optuna_race.elites(study), since study.best_trial may be"
+_MAX_CHANGES = 8
 _DRIVER_SECONDS_A_RUN = 0.003
 
 
@@ -20,28 +23,43 @@ def announce_changes(reader: StudyReader) -> None:
     if lost := reader.excluded - stored.set_of(reader.attrs.get(stored.EXCLUDED, "0")):
         logger.warning(
             f"`suggest` has changed, and {len(lost)} earlier candidate(s) have left the search "
-            f"space ({reader.why_excluded or 'they are forbidden'}). {TRUST_ELITES} one of them."
+            f"space ({reader.why_excluded or 'they are forbidden'})."
         )
     if reader.hints:
         logger.warning(
             f"{len(reader.hints)} completed trial(s) were not raced in this study. They are hints: "
-            f"the best of them are raced anew. {TRUST_ELITES} one of them."
+            f"the best of them are raced anew."
         )
 
 
 def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None, naming: Naming) -> None:
-    kind = "" if race.plan.kind == "race" else f" ({race.plan.kind})"
+    kind = f" ({race.plan.kind})" if race.plan.kind in ("pilot", "final") else ""
+    news = (
+        f"{len(race.elites)} of {len(race.members)} candidates left after {len(race.slots)} slots"
+    )
+    if race.plan.kind == "survey":
+        news = f"one candidate surveyed {len(race.slots)} new instances"
     total = f" of {max_runs}" if max_runs else ""
     lead = f" In the lead: {_described(state, race.elites[0], naming)}." if race.elites else ""
     logger.info(
-        f"Race {race.number}{kind}: {len(race.elites)} of {len(race.members)} candidates "
-        f"left after {len(race.slots)} slots; {state.table.n_runs}{total} runs made.{lead}",
+        f"Race {race.number}{kind}: {news}; {state.table.n_runs}{total} runs made.{lead}",
         extra={"series": "races"},
     )
 
 
+def announce_stored_value(measured: float, stored: float) -> None:
+    logger.info(
+        f"The winner's value is {shown(measured)}. Optuna shows {shown(stored)} for it, since it "
+        "must outrank an earlier trial that got that value from other runs."
+    )
+
+
 def announce_winners(
-    state: RaceState, baseline: Configuration | None, load: str, naming: Naming
+    state: RaceState,
+    baseline: Configuration | None,
+    load: str,
+    naming: Naming,
+    changes: Callable[[], list[Change]],
 ) -> None:
     signs = state.table.signs
     valued = {c: state.final_values[c] for c in state.elites if c in state.final_values}
@@ -58,6 +76,11 @@ def announce_winners(
         logger.warning("The baseline has not been raced, since the budget left no room for it.")
     if not ranked:
         logger.warning(f"There is no winner: the elites have no finite cost.{load}")
+    elif broken := _broken(state):
+        logger.warning(
+            "No configuration is known to keep the constraints. The nearest is "
+            f"{_described(state, state.elites[0], naming)}, with {broken}.{load}"
+        )
     elif len(signs) > 1:
         logger.info(f"Finished with {len(valued)} elite(s).{load}")
     else:
@@ -67,6 +90,31 @@ def announce_winners(
         value = Wording(f", with the value {shown(signs[0] * cost)},")
         best = f"{_described(state, winner, naming)}.{verdict}{load}"
         logger.info("Finished with %d elite(s). The best%s is %s", len(valued), value, best)
+        if (
+            known not in (None, winner)
+            and logger.isEnabledFor(logging.INFO)
+            and (found := changes())
+        ):
+            logger.info(f"Its changes to the baseline, and their estimated gains:\n{_table(found)}")
+
+
+def _broken(state: RaceState) -> str:
+    bounds = state.final_constraints.get(state.elites[0], {}).items()
+    return " and ".join(f"a mean {name!r} of up to {shown(x)}" for name, x in bounds if x > 0)
+
+
+def _table(changes: list[Change]) -> str:
+    rows = [
+        [
+            f"  {c.parameter}",
+            f"{shown(c.old)} -> {shown(c.new)}",
+            f"{c.gain:.2g}",
+            f"({c.low:.2g} to {c.high:.2g})",
+        ]
+        for c in changes[:_MAX_CHANGES]
+    ]
+    n_more = len(changes) - len(rows)
+    return text_table(rows, widest=40) + (f"\n  and {n_more} more" if n_more else "")
 
 
 class Load:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from optuna import Trial
 
 from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
@@ -45,6 +46,9 @@ class RaceObjective(HasProblem):
         cutoff: Declares that the cost is a run time, and that runs give up after this long.
         penalty: A run that gives up costs ``penalty * cutoff``; 10 gives PAR10.
         ordinals: The categorical parameters whose choices are in order.
+        failure_cost: What every failed run costs; one for each direction. By default a failure
+            costs as much as a timeout, or without a ``cutoff`` twice as much as the worst run, and
+            counts against nobody if all configurations fail alike.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class RaceObjective(HasProblem):
         cutoff: float | None = None,
         penalty: float = 1.0,
         ordinals: Collection[str] = (),
+        failure_cost: float | Sequence[float] | None = None,
     ) -> None:
         for name, function in (("suggest", suggest), ("run", run)):
             if not callable(function):
@@ -94,6 +99,7 @@ class RaceObjective(HasProblem):
             aggregate=[*map(aggregate_of, aggregate)] if several else aggregate_of(aggregate),  # type: ignore[arg-type]
             cutoff=None if cutoff is None else float(cutoff),
             penalty=float(penalty),
+            failure_cost=_failure_costs(failure_cost),
             score=self._score,
         )
 
@@ -106,6 +112,13 @@ class RaceObjective(HasProblem):
     ) -> Sequence[Result] | None:
         """A subclass may cost a slot's live candidates together, after all of them have run."""
         return None
+
+
+def _failure_costs(given: Any) -> list[float] | None:
+    costs = None if given is None else np.atleast_1d(given)
+    if costs is not None and not (costs.dtype.kind in "iuf" and np.isfinite(costs).all()):
+        raise ValueError(f"`failure_cost` must be a finite number, or several, but is {given!r}.")
+    return None if costs is None else [float(cost) for cost in costs]
 
 
 def _names(instances: Sequence[Any], names: Iterable[str] | None) -> list[str]:

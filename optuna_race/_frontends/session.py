@@ -8,7 +8,7 @@ from typing import Any
 
 from optuna import Study
 from optuna.pruners import WilcoxonPruner
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Draw
 from optuna_race._core.statistics.elimination import Elimination
@@ -20,6 +20,7 @@ from optuna_race._frontends.rules import RacingPruner, method_of, schedule_of
 from optuna_race._study import stored
 from optuna_race._study.given import hinted
 from optuna_race._study.interrupts import deferred_interrupts
+from optuna_race._study.joining import check_loop
 from optuna_race._study.optuna_internals import Picker, Store, whole_study
 from optuna_race._study.problem import Problem
 from optuna_race._study.reader import StudyReader, signs_of
@@ -56,6 +57,7 @@ class Session:
         self._read: tuple[StudyReader, Stream] | None = None
         self._rounds: Rounds | None = None
         self._refreshed = (-1, 0.0)
+        self._first_stopped: int | None = None
 
     @property
     def study(self) -> Study:
@@ -108,9 +110,24 @@ class Session:
             self.refresh(trial.number)
             role = stored.role_of(trial)
             why = self.stream.verdict(role, trial.number, reports, first_test, survivors)
-            if why is not None and self.problem is not None:
+            if why is None:
+                return False
+            if self.problem is not None:
                 self.verdicts[trial.number] = why
-            return why is not None
+            elif not self._stops_safely():
+                # An objective written for WilcoxonPruner returns the mean that it has so far.
+                if self.stream.flatters(reports.values()):
+                    return False
+                self._first_stopped = self._first_stopped or trial.number
+            return True
+
+    def _stops_safely(self) -> bool:
+        """Whether a stopped trial was pruned, or returned something else than an average."""
+        trial = self.writer.store.trial(self._first_stopped) if self._first_stopped else None
+        if trial is None or trial.state != TrialState.COMPLETE:
+            return trial is not None and trial.state == TrialState.PRUNED
+        reports = trial.intermediate_values.values()
+        return not min(reports) <= trial.values[0] <= max(reports)
 
     @property
     def block_size(self) -> int:
@@ -120,13 +137,8 @@ class Session:
         study, problem = self.study, self.problem
         if self._read is None or study.pruner is not self._pruner:
             self._pruner, self._rounds = study.pruner, None
-            if stored.read_attrs(self.writer.store).get(stored.SETUP, {}).get("loop") == (
-                stored.LOCK_STEP
-            ):
-                raise ValueError(
-                    "This study began under `optuna_race.optimize`. Go on with that, or start a "
-                    "new study."
-                )
+            setup = stored.read_attrs(self.writer.store).get(stored.SETUP, {})
+            check_loop(setup.get("loop"), stored.STREAMING)
             aggregates = problem.aggregates(signs_of(study)) if problem else None
             # With other pruners, steps are epochs and only the final value compares.
             by_steps = hasattr(study.pruner, "survivors") or isinstance(
@@ -156,7 +168,7 @@ class Session:
         entry = self.writer.entry(race, parent=parent, role=role and stored.role_record(role))
         with deferred_interrupts():
             store.set_attr(number, stored.ENTRY, entry)
-            store.set_user_attrs(number, {"race": race})
+            self.writer.add_user_attrs(number, {"race": race})
         if isinstance(source, Configuration):
             return fixed(source.params, "the same draw on a scratch trial")
         assert isinstance(source, Draw)

@@ -1,35 +1,38 @@
 """One trial of a `RaceObjective` under ``study.optimize``."""
 
-import time
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from optuna import Trial, TrialPruned
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
-from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.runs.cautions import Cautions
+from optuna_race._core.draws import Configuration, Key, uniform_draws
+from optuna_race._core.exits import Exit
 from optuna_race._core.runs.outage import Outage, OutageWatch
-from optuna_race._core.runs.seeds import fresh_seed
-from optuna_race._core.runs.table import Run
+from optuna_race._core.runs.seeds import Purpose, fresh_seed, generator
+from optuna_race._core.runs.table import Run, has_cost
+from optuna_race._core.statistics.interval import upper_bound
 from optuna_race._core.variant import SamplerSettings
+from optuna_race._frontends.cautions import Cautions
 from optuna_race._frontends.messages import announce_changes
+from optuna_race._frontends.results import Results
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._frontends.session import Session, session_of
 from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
+from optuna_race._study.joining import join
 from optuna_race._study.problem import Problem
 from optuna_race._study.reader import signs_of
 from optuna_race._study.space import checked_config, configuration_of
-from optuna_race._study.writer import StudyWriter, reported_cost, tally
-from optuna_race._workers.failures import FailureLog
+from optuna_race._study.writer import reported_cost
 from optuna_race._workers.target import Forbidden, Job, RunContext
 
 # Until some run has worked, a trial gets this many, so that the first runs span configurations.
 _RUNS_BEFORE_A_SUCCESS = 2
-_SETUP_WAIT_SECONDS = 1.0
-_MAX_SETUP_WAITS = 5
+# An instance is taken to be broken once this many configurations failed there, and none worked.
+_FAILURES_OF_A_BROKEN_INSTANCE = 8
 
 
 def run_trial(problem: Problem, trial: Trial) -> float | list[float]:
@@ -48,7 +51,7 @@ def run_trial(problem: Problem, trial: Trial) -> float | list[float]:
         with session.lock:
             session.writer.void(outage.runs)
             session.walker = None
-        error = walker.failures.outage_error(outage)
+        error = walker.results.failures.outage_error(outage)
     raise error
 
 
@@ -58,26 +61,26 @@ class _Walker:
     def __init__(
         self, problem: Problem, session: Session, settings: SamplerSettings | None, number: int
     ) -> None:
-        problem.aggregates(signs_of(session.study))
-        self.failures = FailureLog(problem.names, problem.naming)
+        terms = problem.terms(signs_of(session.study))
         self._problem, self._session, self._store = problem, session, session.writer.store
         self._n_slots = problem.supply.race_length
-        problem.check_study(self._store)
         setup = problem.setup(
             stored.STREAMING,
             settings.variant.name if settings else None,
             settings.seed if settings else fresh_seed(),
+            terms,
             n_slots=self._n_slots,
         )
-        self._slots = problem.slots(_agree_on(setup, session.writer, number)["seed"])
+        self._seed = join(session.writer, problem, setup, number)
+        self._slots = problem.slots(self._seed)
         problem.space.forget()
         session.use(problem, settings)
         for run in session.stream.table:
             self._slots.pin(run.slot, run.instance, run.seed)
         self._watch = OutageWatch(session.stream.table)
-        self._cautions = Cautions(
-            session.stream.table, session.stream.table.aggregates, problem.names
-        )
+        self._cautions = Cautions(session.stream.table.n_runs, problem.names)
+        self.results = Results(problem, session.writer, session.stream.table)
+        self._is_broken: dict[int, bool] = {}
         self._under_way: set[Key] = set()
         announce_changes(session.reader)
         session.writer.set_excluded(session.reader.excluded)
@@ -94,19 +97,59 @@ class _Walker:
         try:
             config = checked_config(self._problem.space.suggest(trial))
         except Forbidden as error:
-            self._tally(trial, runs, "forbidden")
+            session.writer.write_exit(trial.number, runs, Exit("forbidden"))
             raise TrialPruned(f"It is forbidden. {error}") from None
         with self._entered(trial) as candidate:
             verdict = self._run_slots(trial, candidate, config, runs)
+        constraints: dict[str, float] = {}
+        if verdict is None:
+            # Its value is final, so no failure in it may be in doubt.
+            self._watch.settle_unexplained()
         self._probe(ending=True)
         if verdict is None:
-            with session.lock, deferred_interrupts():
-                values = session.stream.values(candidate, runs)
-            verdict = "failed on every slot" if values is None else "ran every slot"
-        self._tally(trial, runs, verdict)
+            values, constraints = self._values(candidate, runs)
+            verdict = Exit("failed on every slot" if values is None else "ran every slot")
+            if (
+                values is not None
+                and (given := session.stream.to_store(candidate, values)) != values
+            ):
+                verdict, values = verdict._replace(measured=values), given
+        session.writer.write_exit(trial.number, runs, verdict, constraints)
         if values is None:
             raise TrialPruned(f"It {verdict}.")
         return values[0] if len(values) == 1 else values
+
+    def _values(
+        self, candidate: int, runs: list[Run]
+    ) -> tuple[list[float] | None, dict[str, float]]:
+        """With what each constraint's mean is at most."""
+        session, stream = self._session, self._session.stream
+        with session.lock, deferred_interrupts():
+            for run in runs:
+                stream.add(run)
+            values, unsolved = stream.values(candidate), stream.unsolved(candidate)
+            constraints = {
+                name: upper_bound([run.constraints[name] for run in runs if run.status == "ok"])
+                for name in stream.table.constraints
+            }
+        lost = {run.instance: run for run in runs if run.instance in unsolved}
+        if values is not None and not all(map(self._fails_for_all, lost.values())):
+            values = [sign * math.inf for sign in stream.table.signs]
+        return values, constraints
+
+    def _fails_for_all(self, run: Run) -> bool:
+        """Whether a value may leave its instance out. Other configurations try it, unrecorded."""
+        if run.instance not in self._is_broken:
+            space, rng = self._problem.space, generator(self._seed, Purpose.SURVEY, run.instance)
+            n_failed, works = self._session.stream.n_failures[run.instance] + 1, False
+            for _ in range(n_failed, _FAILURES_OF_A_BROKEN_INSTANCE):
+                if not works and (found := space.draw_new(uniform_draws(rng), (), rng)):
+                    config = space.config(found[0].params, "a probe")
+                    works = has_cost(
+                        self._perform(config, run.candidate, run.slot, run.trial, True)
+                    )
+            self._is_broken[run.instance] = not works
+        return self._is_broken[run.instance]
 
     @contextmanager
     def _entered(self, trial: Trial) -> Iterator[int]:
@@ -116,7 +159,7 @@ class _Walker:
             session.refresh(trial.number)
             self._cautions.check(session.stream.table)
             if key in self._under_way:
-                self._tally(trial, [], "repeats a running trial")
+                session.writer.write_exit(trial.number, [], Exit("repeats a running trial"))
                 raise TrialPruned("It repeats a running trial.")
             self._under_way.add(key)
             candidate = session.stream.raced.get(key, trial.number)
@@ -131,7 +174,7 @@ class _Walker:
         finally:
             self._under_way.discard(key)
 
-    def _run_slots(self, trial: Trial, candidate: int, config: Any, runs: list[Run]) -> str | None:
+    def _run_slots(self, trial: Trial, candidate: int, config: Any, runs: list[Run]) -> Exit | None:
         """Fill ``runs``. Returns why the trial stopped early, if it did."""
         session, watch, n_slots = self._session, self._watch, self._n_slots
         with session.lock:
@@ -145,15 +188,15 @@ class _Walker:
             run = known.get(slot) or self._run(trial, candidate, config, slot)
             runs.append(run)
             if run.status == "rejected":
-                return f"was rejected on slot {slot}"
+                return Exit("was rejected", n_slots=len(runs))
             if single:
                 with session.writer.around_runs():
                     trial.report(reported_cost(run), slot)
             if not watch.ever_worked and len(runs) >= _RUNS_BEFORE_A_SUCCESS:
-                return "failed its first runs"
+                return Exit("failed its first runs")
             if single and trial.should_prune():
                 why = session.verdicts.pop(trial.number, "lost the test")
-                return f"{why} after {len(runs)} slots"
+                return Exit(why, n_slots=len(runs))
         return None
 
     def _run(self, trial: Trial, candidate: int, config: Any, slot: int) -> Run:
@@ -179,39 +222,12 @@ class _Walker:
         problem, session = self._problem, self._session
         with session.lock:
             instance, seed = self._slots[slot]
-            race, n_objectives = session.race, len(session.reader.signs)
+            race = session.race
         job = Job(config, seed, RunContext(candidate, instance, problem.cutoff), slot)
         outcome = problem.target(job, problem.instances[instance])
-        run = problem.settle(job, outcome, trial, race, n_objectives)
-        self.failures.note(run, outcome, quietly=probe)
-        return run
-
-    def _tally(self, trial: Trial, runs: list[Run], outcome: str) -> None:
-        with deferred_interrupts():
-            self._store.set_user_attrs(trial.number, tally(runs, outcome))
+        return self.results.settle(job, outcome, trial, race, quietly=probe)
 
     def _stored(self, trial: Trial | int) -> FrozenTrial:
         found = self._store.trial(trial if isinstance(trial, int) else trial.number)
         assert found is not None
         return found
-
-
-def _agree_on(setup: dict[str, Any], writer: StudyWriter, number: int) -> dict[str, Any]:
-    """The study's setup; ``setup`` if this trial is the first to offer one.
-
-    Ranks that start together must end up with one seed for the slots, and storages have no
-    compare-and-set. So the lowest running trial writes, and the others give it a moment.
-    """
-    store = writer.store
-    found = stored.read_attrs(store).get(stored.SETUP)
-    if found is None and not store.in_memory():
-        ahead = sum(trial.number < number for trial in store.trials(TrialState.RUNNING))
-        deadline = time.monotonic() + _SETUP_WAIT_SECONDS * min(ahead, _MAX_SETUP_WAITS)
-        while found is None and time.monotonic() < deadline:
-            time.sleep(0.02)
-            found = stored.read_attrs(store).get(stored.SETUP)
-    if found is None:
-        writer.set(stored.SETUP, setup)
-        return setup
-    stored.check_setup(found, setup)
-    return dict(found)

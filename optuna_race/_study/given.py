@@ -8,6 +8,7 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Key, at_point
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.entrants import Entrant
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
@@ -57,7 +58,7 @@ class Enqueued:
             found = self._space.attempt(fixed(given, owner, picker(at_point({}, rng))))
         except ValueError as error:
             # A trial cannot be taken off the queue, so it would stop every later call too.
-            self._writer.finish_trial(trial.number, "failed", None, (), "invalid")
+            self._writer.finish_trial(trial.number, "failed", None, (), Exit("invalid"))
             error.add_note("That trial is now marked as failed; enqueue a corrected one.")
             raise
         if found is None:

@@ -5,11 +5,13 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from optuna.trial import FrozenTrial
 
 from optuna_race._study import stored
 
@@ -143,3 +145,32 @@ def _old_test(test: Mapping[str, Any], entries: list[dict[str, Any]]) -> dict[st
 def _old_run(instance: int, seed: int, cost: Any, time: Any, status: str) -> dict[str, Any]:
     own = {"costs": ["nan" if cost is None else cost], "time": time, "status": status}
     return {"race": 0, "instance": instance, "seed": seed, **own}
+
+
+def race_start(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Formats 1 and 2 kept a plan's limits among its fields, and marked the closing race."""
+    if "limits" in record["plan"]:
+        return record
+    plan = dict(record["plan"])
+    limits = {name: plan.pop(name) for name in ("slack", "ceiling", "time_share") if name in plan}
+    plan["progress"] = 1.0 if plan.pop("closing", False) else plan["progress"]
+    plan.pop("explores", None)
+    return {**record, "plan": plan | {"limits": limits}, "model": variant_model(record["model"])}
+
+
+def variant_model(model: Any) -> Any:
+    """The settings of the earlier `guided` mean nothing to today's, which learns its own."""
+    return None if model and "objectives" in model else model
+
+
+def exit_record(trial: FrozenTrial) -> dict[str, Any] | None:
+    """Formats 1 and 2 said why a trial left only in words, and overwrote the user's attributes."""
+    if stored.EXIT in trial.system_attrs or not stored.entry_of(trial):
+        return trial.system_attrs.get(stored.EXIT)
+    words = r"(.*?)(?: in race (\d+))?(?: after (\d+) slots)?(?: on slot \d+)?"
+    found = re.fullmatch(words, str(trial.user_attrs.get("outcome")))
+    if found is None or "n_runs" not in trial.user_attrs or not trial.state.is_finished():
+        return None
+    race, n_slots = (number and int(number) for number in found.groups()[1:])
+    attrs = ["n_runs", "n_failed", "outcome"]
+    return {"reason": found[1], "race": race, "n_slots": n_slots, "attrs": attrs}

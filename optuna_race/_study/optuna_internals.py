@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from optuna.distributions import (
 from optuna.storages import GrpcStorageProxy, InMemoryStorage, JournalStorage, RDBStorage
 from optuna.storages._cached_storage import _CachedStorage
 from optuna.storages.journal import JournalFileBackend, JournalRedisBackend
+from optuna.study._constrained_optimization import _CONSTRAINTS_KEY
 from optuna.trial import FixedTrial, FrozenTrial, TrialState
 
 from optuna_race._study.journal import LineJournal
@@ -48,6 +50,10 @@ class ScratchTrial(FixedTrial):
 
     def set_constraint(self, key: str, value: float) -> None:
         """Known before any run, so there is no point in running what violates it."""
+        if math.isnan(value := float(value)):
+            raise ValueError(
+                f"The constraint {key!r} is NaN. Give a number, at most 0 if it holds."
+            )
         if value > 0:
             raise Forbidden(f"the constraint {key!r} is {value}")
 
@@ -154,6 +160,10 @@ class Store:
     def set_user_attrs(self, number: int, attrs: Mapping[str, Any]) -> None:
         for key, value in attrs.items():
             self._storage.set_trial_user_attr(self._id(number), key, value)
+
+    def set_constraints(self, number: int, constraints: Mapping[str, float]) -> None:
+        for name, value in constraints.items():
+            self.set_attr(number, f"{_CONSTRAINTS_KEY}:{name}", value)
 
     def report(self, number: int, step: int, value: float) -> None:
         self._storage.set_trial_intermediate_value(self._id(number), step, value)

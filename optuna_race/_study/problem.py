@@ -8,6 +8,7 @@ from typing import Any
 
 from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.aggregates import Aggregate, for_directions
+from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.slots import Slots, SlotSupply
 from optuna_race._core.runs.table import Run, has_cost
 from optuna_race._study.fingerprint import Identities
@@ -31,6 +32,7 @@ class Problem:
     aggregate: Aggregate | list[Aggregate]
     cutoff: float | None
     penalty: float
+    failure_cost: list[float] | None = None
     score: Callable[[int, int, list[int]], Sequence[Result] | None]
     """May cost a slot's live candidates together, after all of them have run."""
     n_parameters: int | None = None
@@ -50,7 +52,19 @@ class Problem:
             )
         return list(for_directions(self.aggregate, len(signs)))
 
-    def setup(self, loop: str, variant: str | None, seed: int, **options: Any) -> dict[str, Any]:
+    def terms(self, signs: Sequence[float]) -> Terms:
+        price, supply = self.failure_cost, self.supply
+        if price is not None and len(price) != len(signs):
+            raise ValueError(
+                f"`failure_cost` has {len(price)} cost(s), but the study has {len(signs)} "
+                "direction(s). Give one for each."
+            )
+        known = supply.n_instances, supply.deterministic, self.cutoff, self.penalty, price
+        return Terms(signs, self.aggregates(signs), *known)
+
+    def setup(
+        self, loop: str, variant: str | None, seed: int, terms: Terms, **options: Any
+    ) -> dict[str, Any]:
         """What must stay the same for a study's results to compare."""
         options |= self.fixed_options | {
             "deterministic": self.supply.deterministic,
@@ -58,6 +72,7 @@ class Problem:
             "shuffle": self.shuffle,
             "cutoff": self.cutoff,
             "penalty": self.penalty,
+            "failure_cost": self.failure_cost,
         }
         return {
             "loop": loop,
@@ -65,6 +80,7 @@ class Problem:
             "seed": seed,
             "instances": self.identities,
             "ordinals": sorted(self.space.ordinals),
+            "aggregates": [(own.name, own.signature()) for own in terms.aggregates],
             "options": options,
         }
 
@@ -79,6 +95,9 @@ class Problem:
         """What makes it the same instance, in whichever list it stands."""
         return instance
 
+    def take_up(self, store: Store) -> None:
+        """After that, it may learn from the study's runs."""
+
     def slots(self, seed: int) -> Slots:
         block_size = self.supply.block_size
         return Slots(seed, len(self.instances), block_size=block_size, shuffle=self.shuffle)
@@ -92,6 +111,8 @@ class Problem:
         error = outcome.raised.summary[:_MAX_ERROR_LENGTH] if outcome.raised else None
         if status == "ok" and not all(map(math.isfinite, costs)):
             status, error = "failed", f"`run` returned {costs[0] if len(costs) == 1 else costs}"
+        elif status == "ok" and not all(map(math.isfinite, (outcome.constraints or {}).values())):
+            status, error = "failed", f"`run` returned the constraints {outcome.constraints}"
         bound, cutoff = job.context.bound, self.cutoff
         if cutoff is not None and bound is not None and status in ("ok", "timeout", "capped"):
             unfinished = status != "ok" or costs[0] >= bound
@@ -112,6 +133,7 @@ class Problem:
             metrics=outcome.metrics or {},
             bound=bound,
             error=error,
+            constraints=outcome.constraints or {},
         )
         if min(costs) < 0 and has_cost(run):
             self._check_sign(costs)

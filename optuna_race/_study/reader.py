@@ -10,13 +10,15 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Key
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import Ending, RaceState, TrialRecord
 from optuna_race._core.runs.aggregates import Aggregate, stored_aggregate
+from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.table import Axis, Point, has_cost
 from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.variant import Variant
-from optuna_race._study import stored
+from optuna_race._study import migrations, stored
 from optuna_race._study.coordinates import locate
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import Space, configuration_of
@@ -28,6 +30,16 @@ _ENDINGS: dict[TrialState, Ending] = {state: ending for ending, state in STATES.
 def signs_of(study: Study) -> tuple[float, ...]:
     """The factors that turn the study's values into costs to minimise, and back."""
     return tuple(-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions)
+
+
+def exit_of(trial: FrozenTrial) -> Exit | None:
+    record = migrations.exit_record(trial)
+    return None if record is None else Exit(**{n: record[n] for n in Exit._fields if n in record})
+
+
+def measured_values(trial: FrozenTrial) -> list[float] | None:
+    values: list[float] | None = trial.system_attrs.get(stored.EXIT, {}).get("measured")
+    return trial.values if values is None else [*map(float, values)]
 
 
 class StudyReader:
@@ -64,6 +76,13 @@ class StudyReader:
         return [stored_aggregate(name) for name in names]
 
     @property
+    def terms(self) -> Terms:
+        options = self.setup.get("options", {})
+        names = "deterministic", "cutoff", "penalty", "failure_cost"
+        own = {name: options[name] for name in names if name in options}
+        return Terms(self.signs, self.aggregates, len(self.setup.get("instances", ())), **own)
+
+    @property
     def baseline(self) -> Key | None:
         """The key of the configuration that the user runs today."""
         record = self.attrs.get(stored.BASELINE)
@@ -96,11 +115,11 @@ class StudyReader:
             if (start := self.attrs.get(stored.RACE_START.format(number))) is None:
                 return
             end = self.attrs.get(stored.RACE_END.format(number))
-            yield stored.race_of(number, start, end), end is not None
+            yield stored.race_of(number, migrations.race_start(start), end), end is not None
 
     def race_state(self, writer: StudyWriter | None = None) -> RaceState:
         """Of a lock-step study. A ``writer`` also reports runs that a kill left unreported."""
-        state = RaceState(self.signs, self.locate, writer or StudyWriter(self.store, self.signs))
+        state = RaceState(self.terms, self.locate, writer or StudyWriter(self.store, self.signs))
         for trial in self.changed_trials():
             state.load_trial(trial)
             for run in trial.runs if writer and trial.ending is None else ():
@@ -115,7 +134,8 @@ class StudyReader:
         self, variant: Variant | None = None, aggregates: Sequence[Aggregate] | None = None
     ) -> Stream:
         by_steps = self.method.get("by_steps", False)
-        stream = Stream(self.signs, aggregates or self.aggregates, self.locate, variant, by_steps)
+        terms = self.terms._replace(aggregates=aggregates or self.aggregates)
+        stream = Stream(terms, self.locate, variant, by_steps)
         self.update(stream)
         return stream
 
@@ -125,6 +145,8 @@ class StudyReader:
                 stream.tell(trial, allowed=trial.candidate not in self.excluded)
             elif trial.ending is None and trial.configuration.params:
                 stream.taken.add(trial.configuration.key)
+        for hint in self.hints:
+            stream.note_stored(hint.number, hint.values)
 
     def _trials(self, numbers: Any) -> Iterator[FrozenTrial]:
         for number in numbers:
@@ -151,7 +173,14 @@ class StudyReader:
             runs = [run for run in runs if (trial.number, run.slot) not in self._void]
             reports = _without(reports, trial.number, self._void)
             ending = ending if runs else "failed"
-        configuration = configuration_of(trial)
+        # Those that describe this trial must not pass on to its candidate's next one.
+        ours = (migrations.exit_record(trial) or {}).get("attrs", [])
+        attrs = {
+            name: value
+            for name, value in trial.user_attrs.items()
+            if name not in ours and (name != "race" or value != entry.get("race"))
+        }
+        configuration = configuration_of(trial)._replace(user_attrs=attrs)
         # A streaming trial that is not done may have only some of its parameters.
         if self._space and check and (self.lock_step or runs) and candidate == trial.number:
             if (today := self._space.today(configuration)) is None:
@@ -168,8 +197,10 @@ class StudyReader:
             runs=runs,
             reports=reports,
             ending=ending,
-            values=trial.values,
-            feasible=all(value <= 0 for value in trial.constraints.values()),
+            values=measured_values(trial),
+            stored_values=trial.values,
+            constraints=trial.constraints,
+            doubts=stored.doubts_of(trial, runs) if ending is None else (),
         )
 
 

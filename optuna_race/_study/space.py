@@ -10,8 +10,16 @@ from optuna.distributions import BaseDistribution, check_distribution_compatibil
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.draws import Chooser, Configuration, Draw, Key, at_point
+from optuna_race._core.log import logger
 from optuna_race._core.runs.table import Axis, Point
-from optuna_race._study.coordinates import axis_of, locate, n_levels, value_at, value_at_level
+from optuna_race._study.coordinates import (
+    axis_of,
+    coordinate_of,
+    locate,
+    n_levels,
+    value_at,
+    value_at_level,
+)
 from optuna_race._study.optuna_internals import Picker, ScratchTrial, contains
 from optuna_race._study.stored import WARM_START_ADVICE
 from optuna_race._workers.target import Forbidden
@@ -36,12 +44,19 @@ def configuration_of(trial: FrozenTrial | ScratchTrial) -> Configuration:
     return Configuration(trial.params, trial.distributions, trial.user_attrs)
 
 
-def picker(choose: Chooser, ordinals: Collection[str] = ()) -> Picker:
+def picker(
+    choose: Chooser, ordinals: Collection[str] = (), baseline: Mapping[str, Any] = {}
+) -> Picker:
     def pick(name: str, distribution: BaseDistribution) -> Any:
         axis = axis_of(name, distribution, ordinals)
         if axis.levels == 1:
             return value_at_level(distribution, 0)
-        return value_at(distribution, axis, choose(name, axis))
+        coordinate = choose(name, axis)
+        # The way to a coordinate and back would round the user's value into a change.
+        known = name in baseline and contains(distribution, baseline[name])
+        if known and coordinate == coordinate_of(distribution, axis, baseline[name]):
+            return baseline[name]
+        return value_at(distribution, axis, coordinate)
 
     return pick
 
@@ -72,6 +87,8 @@ class Space:
         self.suggest = suggest
         self.ordinals = frozenset(ordinals)
         self.last_refusal = ""
+        self.baseline: Mapping[str, Any] = {}
+        self._ran_dry = False
 
     def attempt(self, pick: Picker) -> Configuration | None:
         """``None`` if it is forbidden."""
@@ -189,6 +206,7 @@ class Space:
     def forget(self) -> None:
         """What ``suggest`` allows may change between calls, although it is the same function."""
         self.__dict__.pop("whole", None)
+        self._ran_dry = False
 
     def untried(self, taken: Container[Key]) -> list[Configuration] | None:
         if self.whole is None:
@@ -207,7 +225,7 @@ class Space:
                 draw = Draw(at_point({}, rng))
             else:
                 draw = _loosened(next(draws), (attempt - _FAITHFUL_DRAWS) / _LOOSENING_DRAWS, rng)
-            found = self.attempt(picker(draw.choose, self.ordinals))
+            found = self.attempt(picker(draw.choose, self.ordinals, self.baseline))
             if found is not None and found.key not in taken:
                 return found, draw.parent
             if attempt in (_FAITHFUL_DRAWS, _LOOSENING_DRAWS):
@@ -216,6 +234,13 @@ class Space:
                     return None
                 if untried and attempt == _LOOSENING_DRAWS:
                     return untried[rng.integers(len(untried))], None
+        if not self._ran_dry and self.whole is None:
+            self._ran_dry, reason = True, f" (last: {self.last_refusal})" * bool(self.last_refusal)
+            logger.warning(
+                f"{_MAX_DRAWS:,} draws in a row were forbidden by `suggest`{reason} or had been "
+                "raced, so the search has few new candidates or none. Let `suggest` draw only "
+                "what is allowed, such as an exponent in place of a power of 2."
+            )
         return None
 
     def all_forbidden(self) -> ValueError:

@@ -6,15 +6,17 @@ Stored names stand only here, so that the core's types can change without breaki
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.capping import Limits
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord
 from optuna_race._core.naming import CONFIGURATIONS, TRIALS, Naming
+from optuna_race._core.runs.outage import Doubt
 from optuna_race._core.runs.table import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
 from optuna_race._core.variant import Role
@@ -22,7 +24,7 @@ from optuna_race._study.coordinates import axis_of
 from optuna_race._study.interrupts import deferred_interrupts
 from optuna_race._study.optuna_internals import Store
 
-VERSION = 2
+VERSION = 3
 
 FORMAT = "optuna_race:format"
 SETUP = "optuna_race:setup"
@@ -40,6 +42,8 @@ SHARED_POINTS = "optuna_race:scouts"
 FIGURE = "dashboard:plot_data:optuna-race-"
 SCENARIO = "optuna_race:scenario:space"
 COMMAND_LINES = "optuna_race:scenario:command_lines"
+BEGAN_AT = "optuna_race:began_at"
+EXIT = "optuna_race:exit"
 ENTRY = "optuna_race:entry"
 RUN = "optuna_race:run:"
 
@@ -53,32 +57,6 @@ WARM_START_ADVICE = (
 _PARTS = "optuna_race:parts"
 # Escaped once more, a part still fits into MySQL's 65,535 bytes.
 _PART_LENGTH = 30_000
-# Stored name: the field of `RacePlan`. A name that a record lacks takes the field's default.
-_PLAN = {
-    "n_new": "n_new",
-    "slots": "slots",
-    "max_slots": "max_slots",
-    "n_seen": "n_seen",
-    "first_test": "first_test",
-    "each_test": "each_test",
-    "carried": "carried",
-    "parked": "parked",
-    "protected_slots": "protected_slots",
-    "min_slots": "min_slots",
-    "min_survivors": "min_survivors",
-    "budget": "budget",
-    "idle_tests": "idle_tests",
-    "max_elites": "max_elites",
-    "progress": "progress",
-    "kind": "kind",
-    "closing": "closing",
-    "slack": "slack",
-    "ceiling": "ceiling",
-    "time_share": "time_share",
-    "explores": "explores",
-    "leads_on": "leads_on",
-    "repeats": "repeats",
-}
 
 
 def read_attrs(store: Store) -> dict[str, Any]:
@@ -127,27 +105,6 @@ def _joined(attrs: Mapping[str, Any], key: str) -> Any:
 
 def _hash(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
-
-
-def check_setup(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Refuse to mix results that do not compare."""
-    difference = next(_differences(stored, given), None)
-    if difference is not None:
-        raise ValueError(
-            f"This study cannot go on: {difference}. Go back to what it began with, or start a "
-            f"new study. {WARM_START_ADVICE}"
-        )
-
-
-def _differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
-    if stored["loop"] != given["loop"]:
-        yield f"it began under `{stored['loop']}`, and this is `{given['loop']}`"
-    if None not in (stored["variant"], given["variant"]) and stored["variant"] != given["variant"]:
-        yield f"its variant is {stored['variant']!r}, not {given['variant']!r}"
-    yield from given["instances"].differences(stored["instances"])
-    for option, value in stored["options"].items():
-        if given["options"][option] != value:
-            yield f"it has {option}={value!r}, not {given['options'][option]!r}"
 
 
 def to_json_number(value: float) -> float | str:
@@ -210,7 +167,7 @@ def set_of(record: str) -> set[int]:
 
 
 def start_record(race: RaceRecord) -> dict[str, Any]:
-    plan = {name: getattr(race.plan, field) for name, field in _PLAN.items()}
+    plan = vars(race.plan) | {"limits": race.plan.limits._asdict()}
     return {"plan": plan, "members": race.members, "model": race.model, "after": race.n_known}
 
 
@@ -219,7 +176,7 @@ def end_record(race: RaceRecord) -> dict[str, Any]:
 
 
 def race_of(number: int, start: Mapping[str, Any], end: Mapping[str, Any] | None) -> RaceRecord:
-    plan = RacePlan(**{_PLAN[name]: value for name, value in start["plan"].items()})
+    plan = RacePlan(**start["plan"] | {"limits": Limits(**start["plan"]["limits"])})
     race = RaceRecord(
         number, plan, start["members"], start["model"], start.get("after", number - 1)
     )
@@ -243,6 +200,10 @@ def run_record(run: Run) -> dict[str, Any]:
         record["bound"] = run.bound
     if run.error is not None:
         record["error"] = run.error
+    if run.constraints:
+        record["constraints"] = {name: to_json_number(x) for name, x in run.constraints.items()}
+    if run.text is not None:
+        record["text"] = run.text
     return record
 
 
@@ -261,6 +222,8 @@ def run_of(record: Mapping[str, Any], trial: int, candidate: int, slot: int) -> 
         metrics={name: float(value) for name, value in record.get("metrics", {}).items()},
         bound=record.get("bound"),
         error=record.get("error"),
+        constraints={name: float(x) for name, x in record.get("constraints", {}).items()},
+        text=record.get("text"),
     )
 
 
@@ -272,6 +235,11 @@ def runs_of(trial: FrozenTrial) -> list[Run]:
         if key.startswith(RUN) and record is not None
     ]
     return sorted(found, key=lambda run: run.slot)
+
+
+def doubts_of(trial: FrozenTrial, runs: list[Run]) -> list[Doubt]:
+    clocks = (trial.system_attrs[f"{RUN}{run.slot}"].get("doubt") for run in runs)
+    return [(clock, run) for clock, run in zip(clocks, runs, strict=True) if clock is not None]
 
 
 class Extract(NamedTuple):

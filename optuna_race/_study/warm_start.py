@@ -1,7 +1,7 @@
 """Earlier studies as a new one keeps them, and as they bear on its search space."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain, zip_longest
 from typing import Any
@@ -11,9 +11,9 @@ from optuna import Study
 from optuna.distributions import BaseDistribution
 
 from optuna_race._core.draws import Configuration
-from optuna_race._core.earlier import EarlierStudy
 from optuna_race._core.log import logger
 from optuna_race._core.runs.aggregates import stored_aggregate
+from optuna_race._core.runs.evidence import EarlierStudy, Evidence, Terms
 from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import shown
@@ -99,17 +99,7 @@ class WarmStart:
         return [found for found in ranked if found is not None]
 
     def earlier(self) -> list[EarlierStudy]:
-        if not self._settings.variant.learns_from_earlier:
-            return []
-        return [
-            EarlierStudy(
-                extract.table,
-                [stored_aggregate(name) for name in extract.aggregates],
-                {name: self._cells(extract, name) for name in shared},
-            )
-            for extract in self._extracts
-            if (shared := self._shared(extract))
-        ]
+        return earlier_studies(self._extracts, self._today) if self._extracts else []
 
     @cached_property
     def _today(self) -> dict[str, BaseDistribution]:
@@ -141,17 +131,6 @@ class WarmStart:
         values = (plain(params[name]) for params in (old, self._defaults) if name in params)
         return [found for value in values for found in carried_over(value, today)]
 
-    def _cells(self, extract: Extract, name: str) -> Floats | None:
-        old, new = extract.distributions[name], self._today[name]
-        if with_plain_choices(new) == old:
-            return None
-        axis, old_axis = axis_of(name, new, ()), extract.table.axes[name]
-        even = 0 < axis.levels <= _CELLS and not getattr(new, "log", False)
-        count = axis.levels if even else _CELLS
-        values = (plain(value_at(new, axis, (cell + 0.5) / count)) for cell in range(count))
-        found = (carried_over(value, old) for value in values)
-        return np.array([coordinate_of(old, old_axis, v[0]) if v else math.nan for v in found])
-
     def _account(self, extract: Extract, inherited: list[Extract]) -> str:
         best, variant = self._best_of(extract), self._settings.variant
         n_best = len({found.key for found in best if found is not None})
@@ -169,6 +148,30 @@ class WarmStart:
         new = [repr(name) for name in self._today if name not in extract.distributions]
         parts = [taken, f"not taken over: {_listed(left)}" if left else "all its parameters fit"]
         return "; ".join([*parts, *([f"new here: {_listed(new)}"] if new else [])])
+
+
+def earlier_studies(
+    extracts: Iterable[Extract], today: Mapping[str, BaseDistribution]
+) -> list[EarlierStudy]:
+    found = []
+    for extract in extracts:
+        table = extract.table
+        if shared := {n: _cells(extract, n, today[n]) for n in table.axes if n in today}:
+            terms = Terms(table.signs, [*map(stored_aggregate, extract.aggregates)])
+            found.append(EarlierStudy(Evidence.of(table, terms), shared))
+    return found
+
+
+def _cells(extract: Extract, name: str, new: BaseDistribution) -> Floats | None:
+    old = extract.distributions[name]
+    if with_plain_choices(new) == old:
+        return None
+    axis, old_axis = axis_of(name, new, ()), extract.table.axes[name]
+    even = 0 < axis.levels <= _CELLS and not getattr(new, "log", False)
+    count = axis.levels if even else _CELLS
+    values = (plain(value_at(new, axis, (cell + 0.5) / count)) for cell in range(count))
+    found = (carried_over(value, old) for value in values)
+    return np.array([coordinate_of(old, old_axis, v[0]) if v else math.nan for v in found])
 
 
 def _replaced(best: list[dict[str, Any]], placed: list[Configuration | None]) -> Iterator[str]:

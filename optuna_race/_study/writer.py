@@ -11,12 +11,14 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState
 
 from optuna_race._core.draws import Configuration
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import Ending
 from optuna_race._core.runs.table import Point, Run, has_cost
 from optuna_race._core.streaming.rounds import RoundRecord
 from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
+from optuna_race._study.migrations import variant_model
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import check_kind
 
@@ -25,12 +27,6 @@ STATES: dict[Ending, TrialState] = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-
-
-def tally(runs: Collection[Run], outcome: str) -> dict[str, Any]:
-    """The user attributes of a finished trial, which the dashboard shows as columns."""
-    n_failed = sum(run.status != "ok" for run in runs)
-    return {"n_runs": len(runs), "n_failed": n_failed, "outcome": outcome}
 
 
 def reported_cost(run: Run) -> float:
@@ -99,7 +95,7 @@ class StudyWriter:
     ) -> int:
         params, distributions, user_attrs = configuration
         self.check_kinds(distributions)
-        own = {k: v for k, v in user_attrs.items() if k not in tally([], "")} | {"race": race}
+        own = {"race": race} | user_attrs
         entry = self.entry(race, parent=parent, candidate=candidate)
         reports = {run.slot: reported_cost(run) for run in runs} if self._reports else {}
         with deferred_interrupts():
@@ -108,7 +104,7 @@ class StudyWriter:
                 return self.store.create_trial(params, distributions, own, attrs, reports)
             self._start(number)
             self.store.set_params(number, params, distributions)
-            self.store.set_user_attrs(number, own)
+            self.add_user_attrs(number, own)
             for slot, cost in reports.items():
                 self.store.report(number, slot, cost)
             self.store.set_attr(number, stored.ENTRY, entry)
@@ -120,7 +116,8 @@ class StudyWriter:
         ending: Ending,
         values: list[float] | None,
         runs: Collection[Run],
-        outcome: str,
+        why: Exit,
+        constraints: Mapping[str, float] = {},
     ) -> None:
         with deferred_interrupts():
             if not runs:
@@ -129,13 +126,36 @@ class StudyWriter:
             for run in runs:
                 if not has_cost(run):
                     self.report(run._replace(trial=number))
-            self.store.set_user_attrs(number, tally(runs, outcome))
+            self.write_exit(number, runs, why, constraints)
             self.store.set_state(number, STATES[ending], values)
 
-    def write_run(self, run: Run, report: bool = True) -> None:
+    def write_exit(
+        self, number: int, runs: Collection[Run], why: Exit, constraints: Mapping[str, float] = {}
+    ) -> None:
+        """With user attributes, which the dashboard shows as columns. The user's own come first."""
+        trial, n_failed = self.store.trial(number), sum(run.status != "ok" for run in runs)
+        assert trial is not None
+        taken = trial.user_attrs.keys() - trial.system_attrs.get(stored.EXIT, {}).get("attrs", ())
+        attrs: dict[str, Any] = {"n_runs": len(runs), "n_failed": n_failed, "outcome": str(why)}
+        record = why._asdict()
+        if why.measured is not None:
+            record["measured"] = stored.to_json_numbers(tuple(why.measured))
+            attrs["measured_value"] = record["measured"][0]
+        attrs = {name: value for name, value in attrs.items() if name not in taken}
+        with deferred_interrupts():
+            self.store.set_attr(number, stored.EXIT, record | {"attrs": list(attrs)})
+            self.store.set_user_attrs(number, attrs)
+            self.store.set_constraints(number, constraints)
+
+    def add_user_attrs(self, number: int, attrs: Mapping[str, Any]) -> None:
+        taken = trial.user_attrs if (trial := self.store.trial(number)) else {}
+        self.store.set_user_attrs(number, {k: v for k, v in attrs.items() if k not in taken})
+
+    def write_run(self, run: Run, doubt: int | None = None, report: bool = True) -> None:
+        record = stored.run_record(run) | ({} if doubt is None else {"doubt": doubt})
         with self.around_runs():
-            self.store.set_attr(run.trial, f"{stored.RUN}{run.slot}", stored.run_record(run))
-            if report and has_cost(run):
+            self.store.set_attr(run.trial, f"{stored.RUN}{run.slot}", record)
+            if report and has_cost(run) and doubt is None:
                 self.report(run)
 
     def report(self, run: Run) -> None:
@@ -168,7 +188,12 @@ class StudyWriter:
         attrs = stored.read_attrs(self.store)
         for race in range(last, 0, -1):
             if record := attrs.get(stored.ROUND.format(race)):
-                yield race, RoundRecord(record["variant"], record["elites"], record["model"])
+                yield (
+                    race,
+                    RoundRecord(
+                        record["variant"], record["elites"], variant_model(record["model"])
+                    ),
+                )
 
     def write_round(self, race: int, record: RoundRecord) -> None:
         fields = {"variant": record.variant, "elites": record.elites, "model": record.model}

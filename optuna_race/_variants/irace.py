@@ -10,8 +10,10 @@ from scipy.spatial import KDTree
 
 from optuna_race._core.draws import Draw, sobol_draws
 from optuna_race._core.lockstep.plan import RacePlan, Situation, usual_races
-from optuna_race._core.variant import Evidence, Round, Variant
+from optuna_race._core.runs.evidence import Evidence
+from optuna_race._core.variant import Round
 from optuna_race._variants.lineage import FIRST_WIDTH, Lineage, children, narrowed, shrinkage
+from optuna_race._variants.published import Published
 
 _MAX_CANDIDATES = 1024
 # Finalists that are still tied after this many new slots are as good as equal.
@@ -20,7 +22,7 @@ _MAX_RACE_SLOTS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Irace(Variant):
+class Irace(Published):
     """``None`` derives a setting from the number of parameters and the budget.
 
     With ``soft_restart``, lineages widen again when two candidates come within ``threshold`` on
@@ -41,7 +43,7 @@ class Irace(Variant):
     soft_restart: bool = True
     threshold: float = 1e-4
 
-    def plan(
+    def after_pilot(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
     ) -> RacePlan | None:
         situation = situation._replace(n_races=situation.n_races or self.n_races)

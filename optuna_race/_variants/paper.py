@@ -8,9 +8,11 @@ import numpy as np
 
 from optuna_race._core.draws import Draw, uniform_draws
 from optuna_race._core.lockstep.plan import RacePlan, Situation, usual_races
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import RunTable
-from optuna_race._core.variant import Evidence, Round, Variant
+from optuna_race._core.variant import Round
 from optuna_race._variants.lineage import FIRST_WIDTH, children, narrowed, shrinkage
+from optuna_race._variants.published import Published
 
 _PAPER_RACES = 10
 _PAPER_CANDIDATES = 200
@@ -20,12 +22,12 @@ _MIN_RACE_BUDGET = 60
 _GUESSED_SHARE = 0.4
 
 
-class _Paper(Variant):
+class _Paper(Published):
     first_test = 3
     elitism = True
     """The elites race again. Without it they wait for one final comparison."""
 
-    def plan(
+    def after_pilot(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
     ) -> RacePlan | None:
         plan = None if situation.out_of_races else self._next_race(situation, rng)

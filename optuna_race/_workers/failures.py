@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from optuna_race._core.log import Wording, logger
 from optuna_race._core.naming import TRIALS, Naming
-from optuna_race._core.runs.outage import Outage
+from optuna_race._core.runs.outage import Outage, is_suspect
 from optuna_race._core.runs.table import Run, broke
 from optuna_race._workers.target import Outcome
 
@@ -22,9 +22,9 @@ class FailureLog:
         self._last: tuple[Run, Outcome] | None = None
 
     def note(self, run: Run, outcome: Outcome, quietly: bool = False) -> None:
-        if broke(run):
+        if is_suspect(run):
             self._last = run, outcome
-        if quietly or not (run.status == "failed" or broke(run)):
+        if quietly or not (run.status in ("failed", "rejected") or broke(run)):
             return
         reason = _reason(run)
         kind = reason.partition(":")[0]
@@ -57,9 +57,9 @@ class FailureLog:
                 "Once the target works again, the same call goes on."
             )
         return self.last_error(
-            f"The first {len(outage.runs)} runs all failed, so the race stopped. Mend `run` and "
-            "start again; if most configurations cannot run, raise optuna_race.Forbidden for them "
-            "in `suggest`."
+            f"The first {len(outage.runs)} runs all failed, so the race stopped. Mend `run`, or "
+            "raise its `cutoff`, and start again; if most configurations cannot run, raise "
+            "optuna_race.Forbidden for them in `suggest`."
         )
 
 

@@ -42,12 +42,15 @@ class Result:
         metrics: Further numbers to record. They play no part in the race.
         status: ``"failed"`` ranks the run last on its slot, ``"rejected"`` also takes the
             candidate out of the race, and ``"timeout"`` says that the run reached its bound.
+        constraints: Numbers by name, the same names in every run. The winner keeps the mean of
+            each over the instances at or below 0.
     """
 
     cost: float | Sequence[float]
     time: float | None = None
     metrics: Mapping[str, float] | None = None
     status: Status = "ok"
+    constraints: Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class Outcome(NamedTuple):
     metrics: dict[str, float] | None = None
     raised: Raised | None = None
     fatal: bool = False
+    constraints: dict[str, float] | None = None
 
 
 class Target:
@@ -196,9 +200,15 @@ def outcome_of(returned: Any, elapsed: float) -> Outcome:
     reported = None if result.time is None else _number(result.time, "a time")
     if reported is not None and not 0 <= reported < math.inf:
         raise ValueError(f"`run` returned the time {reported}; it must be finite and at least 0.")
-    metrics = {str(k): _number(v, f"the metric {k!r}") for k, v in (result.metrics or {}).items()}
     costs = None if result.cost is None and result.status != "ok" else _costs(result.cost)
-    return Outcome(costs, elapsed, result.status, reported, metrics)
+    metrics, limits = _named(result.metrics, "metric"), _named(result.constraints, "constraint")
+    return Outcome(costs, elapsed, result.status, reported, metrics, constraints=limits)
+
+
+def _named(numbers: Mapping[str, float] | None, kind: str) -> dict[str, float]:
+    if not isinstance(numbers, Mapping | None):
+        raise TypeError(f"`run` returned {numbers!r:.80} as {kind}s; return a dict by name.")
+    return {str(k): _number(v, f"the {kind} {k!r}") for k, v in (numbers or {}).items()}
 
 
 def _costs(cost: Any) -> tuple[float, ...]:

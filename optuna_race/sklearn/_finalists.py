@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_race._core.lockstep.plan import RacePlan, Situation
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import has_cost
-from optuna_race._core.variant import Evidence
 from optuna_race._variants.guided.variant import Guided
 
 
@@ -69,7 +69,7 @@ def _on_every_split(situation: Situation, n_new: int = 0, carried: Sequence[int]
         carried=list(carried),
         max_elites=1,
         kind="race" if n_new else "final",
-        closing=True,
+        progress=1.0,
     )
 
 

@@ -21,11 +21,8 @@ class _CheckedProblem(Problem):
     solver_space: SolverSpace
     remembers: bool
 
-    def check_study(self, store: Store) -> None:
+    def take_up(self, store: Store) -> None:
         """A resumed study knows all that its runs have found."""
-        if began := stored.read_attrs(store).get(stored.SETUP):
-            # First, since the answers for other models must not be taken in.
-            stored.check_setup(began, self.setup(began["loop"], None, 0, **began["options"]))
         for trial in store.trials():
             for run in stored.runs_of(trial):
                 changes = self.solver_space.changes(trial.params)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from optuna import Study
 
+from optuna_race._core.runs.values import comparable
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._core.text import counted, shown
 from optuna_race.visualization._sheet import (
@@ -104,15 +105,15 @@ def _validated(view: View) -> Comparison | None:
 
 
 def _raced(view: View) -> Comparison:
-    estimator, costs = view.estimator, view.record.costs
+    estimator, table = view.estimator, view.record.table
     if estimator.baseline is None or not estimator.elites:
         raise NothingToShow("Give `optimize` or `validate` a baseline first.")
     if estimator.baseline == estimator.elites[0]:
         raise NothingToShow("Nothing has beaten the baseline yet.")
-    instance_of = np.array([view.record.table.instance_of[s] for s in costs.slots])[costs.slot]
-    pair = [costs.who == estimator.row_of[c] for c in (estimator.elites[0], estimator.baseline)]
-    shared = np.intersect1d(*(instance_of[rows] for rows in pair)).tolist()
-    means = [[costs.values[r & (instance_of == i)].mean(axis=0) for r in pair] for i in shared]
+    slots, costs = comparable(table, [estimator.elites[0], estimator.baseline])
+    instance_of = np.array([table.instance_of[slot] for slot in slots])
+    shared = np.unique(instance_of).tolist()
+    means = [costs[instance_of == instance].mean(axis=0) for instance in shared]
     return Comparison(
         view.record.trial_of[estimator.elites[0]],
         [view.instance_name(instance) for instance in shared],

@@ -124,9 +124,9 @@ def effect_of(view: View, objective: int, name: str) -> Effect:
 
 def varied(view: View, objective: int) -> list[str]:
     """The parameters that some candidate with a cost has, most important first."""
-    surface = view.estimator.surfaces[objective]
-    used = dict(zip(surface.layout.names, ~np.isnan(surface.rows).all(axis=0), strict=True))
-    return [name for name in view.shares[objective] if used[name]]
+    layout = view.estimator.model.layout
+    unused = np.array(layout.names)[np.isnan(layout.rows).all(axis=0)]
+    return [name for name in view.shares[objective] if name not in unused]
 
 
 def draw_effects(

@@ -6,12 +6,14 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
+from optuna_race._core.exits import Exit
 from optuna_race._core.runs.table import Run
 from optuna_race._core.text import counted
 from optuna_race._study import stored
+from optuna_race._study.reader import exit_of
 from optuna_race.visualization._answers import amount, has_leader, spending, with_interval
 from optuna_race.visualization._page import folded, paragraph, table
-from optuna_race.visualization._view import View, reason_in
+from optuna_race.visualization._view import View
 
 _MAX_FAILURES = 20
 _MAX_DEPARTURES = 1000
@@ -32,19 +34,24 @@ _MEANINGS = {
 def departures(view: View) -> list[str]:
     latest = {candidate: trials[-1] for candidate, trials in view.trials_of.items()}
     outcomes = {
-        candidate: str(trial.user_attrs.get("outcome", "pruned"))
+        candidate: exit_of(trial) or Exit("pruned")
         for candidate, trial in latest.items()
         if trial.state == TrialState.PRUNED and candidate not in view.elite_candidates
     }
     if not outcomes:
         return []
-    reasons = Counter(map(reason_in, outcomes.values())).most_common()
+    reasons = Counter(why.reason for why in outcomes.values()).most_common()
     summary = [[f"{n:,}", reason, _MEANINGS.get(reason, "")] for reason, n in reasons]
     known = view.estimator.estimates if has_leader(view) else []
     values = {e.candidate: estimate_cells(view, e.candidate) for e in known}
     order = list(dict.fromkeys([*(c for c in values if c in outcomes), *outcomes]))
     rows = [
-        [view.tag(latest[c].number), outcomes[c], len(view.runs_of.get(c, ())), *values.get(c, ())]
+        [
+            view.tag(latest[c].number),
+            str(outcomes[c]),
+            len(view.runs_of.get(c, ())),
+            *values.get(c, ()),
+        ]
         for c in order[:_MAX_DEPARTURES]
     ]
     which = "Each of them" if len(rows) == len(order) else f"The best {len(rows):,} of them"

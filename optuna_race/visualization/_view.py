@@ -1,7 +1,6 @@
 """A study as the figures read it: once, however many figures are drawn."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,11 +17,13 @@ from optuna_race._analysis.results import RaceSummary, lock_step_races, races, r
 from optuna_race._analysis.summary import Summary
 from optuna_race._analysis.validate import Validation
 from optuna_race._core.checks import check_count
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.table import Run, minimised
 from optuna_race._core.streaming.stream import stand_in
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
+from optuna_race._study.reader import exit_of
 from optuna_race.visualization._sheet import NothingToShow, Sheet, blank, label
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 Studies = Study | Sequence[Study] | Mapping[str, Study]
 
 NO_RUNS = "No race has run a slot yet."
-_SLOTS = re.compile(r"after (\d+) slots?$")
 _MEASURES = {"median": "median", "geometric": "geometric mean", "rank": "mean rank by"}
 
 
@@ -235,18 +235,11 @@ class View:
         own = self.runs_of.get(candidate, {})
         runs = {slot: own[slot] for slot in race.slots if slot in own}
         left = not self.lock_step or self._last_race.get(trial.number) == race.number
-        outcome = str(trial.user_attrs.get("outcome", "")) if left else ""
-        # An earlier elite brings results for slots beyond the one on which it left, and only its
-        # outcome says where that was.
-        brought = self.lock_step and any(run.race < race.number for run in runs.values())
-        if brought and (found := _SLOTS.search(outcome)):
-            runs = {slot: runs[slot] for slot in race.slots[: int(found[1])] if slot in runs}
-        return Lane(candidate, trial.number, runs, "elite" if elite else reason_in(outcome), elite)
-
-
-def reason_in(outcome: str) -> str:
-    """Without the when."""
-    return re.split(r" (?:in race|after|on slot) \d", outcome)[0]
+        why = (exit_of(trial) if left else None) or Exit("")
+        # An earlier elite brings results for slots beyond the one on which it left.
+        if self.lock_step and why.n_slots:
+            runs = {slot: runs[slot] for slot in race.slots[: why.n_slots] if slot in runs}
+        return Lane(candidate, trial.number, runs, "elite" if elite else why.reason, elite)
 
 
 def _first_race(trial: FrozenTrial) -> float:

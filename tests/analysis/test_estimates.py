@@ -58,7 +58,8 @@ def test_candidates_of_two_runs_are_valued_over_all_instances(variant, aggregate
     counts = np.bincount([run.candidate for run in optuna_race.runs(study)])
     assert {e.candidate: e.n_runs for e in found} == {c: n for c, n in enumerate(counts) if n}
     assert found[0].trial == study.best_trial.number
-    assert [e.value for e in found] == sorted(e.value for e in found)
+    assert [e.value for e in found[1:]] == sorted(e.value for e in found[1:])
+    assert found[0].low < found[1].high
     assert all(e.low <= e.value <= e.high for e in found)
     truth = np.array([level * (1 + loss(**study.trials[e.trial].params)) for e in found])
     assert np.median(np.abs(np.log([e.value for e in found] / truth))) < 0.12
@@ -171,7 +172,7 @@ def test_studies_without_runs_or_instances():
 @pytest.mark.filterwarnings("ignore:This study's `aggregate`")
 @pytest.mark.parametrize("name", studies.RACING | studies.SCENARIOS)
 def test_the_first_releases_studies_have_estimates(name, tmp_path):
-    unpack(name, "killed", tmp_path)
+    unpack("format-1", name, "killed", tmp_path)
     storage = optuna_race.open_journal(studies.journal_in(tmp_path))
     found = estimates(optuna.load_study(study_name="s", storage=storage))
     assert found

@@ -21,6 +21,7 @@ RESULTS = (
     "ParameterSpace",
     "RaceSummary",
     "Run",
+    "Scenario",
     "Validation",
 )
 

@@ -5,14 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from optuna_race import RaceObjective, TTestPruner, ablation, elites, optimize, runs, validate
-from optuna_race._core.lockstep.plan import RacePlan
-from optuna_race._core.runs.aggregates import aggregate_of
-from optuna_race._core.variant import Evidence
-from optuna_race._variants.guided.stakes import _smoothed
-from optuna_race._variants.guided.variant import Guided
 from tests.racing.targets import bowl, bowl_run, box, distance, every_variant, new_study, noise
 
 SIZES = [1] * 8 + [100] * 2
@@ -43,13 +37,6 @@ def winners(objective, loop="lock-step", seeds=range(3), **options):
 def test_the_winner_suits_the_instances_that_make_up_the_aggregate(loop, aggregate, optimum):
     found = list(winners(bowl(2, SIZES, disagreeing, aggregate=aggregate), loop))
     assert np.median(found) == pytest.approx(optimum, abs=0.2)
-
-
-def test_the_weight_of_the_worst_instance_spreads_to_its_like_and_not_to_small_ones():
-    levels = np.array([*np.linspace(1, 2, 8), 100, 110])
-    weights = _smoothed(np.eye(10)[-1], levels, 0.2 * levels)
-    assert weights[:8].sum() < 0.01
-    assert weights[8] > weights[9] / 2
 
 
 def test_also_when_the_costs_are_negative_or_maximised():
@@ -119,15 +106,6 @@ def test_budget_that_is_left_goes_to_a_close_pair_but_not_to_a_clear_one(determi
     assert n_runs(0) > 890
 
 
-@pytest.mark.parametrize(
-    ("function", "name"),
-    [(np.mean, "mean"), (np.median, "median"), (stats.gmean, "geometric"), (np.max, "custom")],
-)
-def test_a_function_that_has_a_name_is_recognised(function, name):
-    assert aggregate_of(function).name == name
-    assert aggregate_of(function)(np.array([[1.0], [4.0], [2.0]]), 1) == function([1, 4, 2])
-
-
 def test_an_unknown_aggregate_and_a_negative_geometric_cost_are_named():
     with pytest.raises(ValueError, match="'geometric', 'rank'"):
         bowl(aggregate="average")
@@ -148,17 +126,6 @@ def test_a_baseline_that_nothing_beats_wins_and_the_log_says_so(variant, log):
     optimize(study, objective, max_runs=300, baseline=NEEDLE)
     assert study.best_params == NEEDLE
     assert "That is the baseline" in log.messages[-1]
-
-
-@pytest.mark.parametrize("kind", ["race", "final"])
-@pytest.mark.parametrize("place", range(4))
-def test_ranks_do_not_remove_the_baseline_from_a_race_that_picks_the_winner(kind, place):
-    evidence, alive = Evidence(), [7, 5, 3, 9]
-    evidence.baseline = alive[place]
-    plan = RacePlan(0, [0, 1], 2, 2, 2, carried=[7, 8, 5, 3, 9], kind=kind, closing=True)
-    costs, kept = np.array([[3.0, 2, 4, 1]] * 2)[:, :, None], np.arange(4) == 3
-    staying = np.flatnonzero(Guided().spared(plan, alive, costs, kept, evidence))
-    assert set(staying) == {place, 3} | ({0} if kind == "race" else set())
 
 
 def test_a_baseline_wins_a_tie():

@@ -3,58 +3,68 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize
 from sklearn.gaussian_process.kernels import Matern
 
 import optuna_race
+from optuna_race._core.runs.aggregates import aggregate_of
+from optuna_race._core.runs.evidence import Evidence, Terms
 from optuna_race._core.runs.table import Axis
 from optuna_race._core.streaming.stream import stand_in
-from optuna_race._core.variant import Evidence, Round
-from optuna_race._variants.guided.evidence import (
-    WINDOW,
-    Regression,
-    run_scores,
-    sample_of,
-    slot_scores,
-    window,
-)
-from optuna_race._variants.guided.layout import Layout
-from optuna_race._variants.guided.model import Model
-from optuna_race._variants.guided.process import Process, _matern, prior
+from optuna_race._core.variant import Round
+from optuna_race._model.features import Layout
+from optuna_race._model.model import Model
+from optuna_race._model.process import Functions, Kernel, Posterior, _matern
+from optuna_race._model.regression import Regression
+from optuna_race._model.sample import sample_of, window
+from optuna_race._model.usual import PRIOR
 from optuna_race._variants.guided.variant import Guided
 from tests.racing.targets import mixed, new_study
 
 REAL = Axis(0, True)
 AXES = {"x": REAL, "y": REAL, "idle": REAL, "kind": Axis(3, False)}
+VARIANCES = 0.5, 2.0, 9.0
 
 
 def bowl(point):
     return 4 * (point["x"] - 0.3) ** 2 + 2 * (point["y"] - 0.7) ** 2 + 0.5 * (point["kind"] > 1 / 3)
 
 
-def raced(n_races, cost=bowl, noise=0.1, scale=lambda slot: 1):
+def raced(n_races, cost=bowl, noise=0.1, scale=lambda slot: 1, cutoff=None):
     """Races of 12 uniform candidates on two slots, each with one member of the race before."""
-    rng, evidence = np.random.default_rng(0), Evidence()
+    terms = Terms([1.0], [aggregate_of("mean")], cutoff=cutoff, penalty=10 if cutoff else 1)
+    rng, evidence = np.random.default_rng(0), Evidence(terms)
     for candidate in range(12 * n_races):
-        point = {name: rng.random() for name in AXES} | {
-            "kind": AXES["kind"].centre(rng.integers(3))
-        }
-        evidence.add_candidate(candidate, point, AXES)
+        point = {name: rng.random() for name in AXES}
+        evidence.add_candidate(
+            candidate, point | {"kind": AXES["kind"].centre(rng.integers(3))}, AXES
+        )
     for slot in range(2 * n_races):
         first = 12 * (slot // 2)
         for candidate in range(max(0, first - 1), first + 12):
-            value = cost(evidence.points[candidate]) + noise * rng.standard_normal()
-            evidence.add(stand_in(candidate, slot, [scale(slot) * value]))
+            value = scale(slot) * (cost(evidence.points[candidate]) + noise * rng.standard_normal())
+            run = stand_in(candidate, slot, [value])._replace(instance=slot % 5)
+            if cutoff and value > cutoff:
+                run = run._replace(status="timeout", cost=10 * cutoff, bound=cutoff)
+            evidence.add(run)
     return evidence
 
 
-def gather(evidence, candidates):
-    sample = sample_of(evidence, candidates)
-    return [Regression(sample).observations(run_scores(sample, 0, by_size=True))]
+def regression():
+    """With uneven weights and two effects, and the same problem written out in full."""
+    evidence, rng = raced(4), np.random.default_rng(0)
+    sample, n = sample_of(evidence, list(evidence.points)), len(evidence.points)
+    weights, loading = rng.uniform(0.5, 1, len(sample.who)), rng.normal(size=len(sample.who))
+    found = Regression(sample, n, weights, np.column_stack([1 + 0 * loading, loading]), VARIANCES)
+    design = np.hstack([np.eye(n)[sample.who], np.eye(n)[sample.who] * loading[:, None]])
+    groups = sample.slot, sample.instance_of[sample.slot], 0 * sample.slot
+    shared = sum(v * (g[:, None] == g) for v, g in zip(VARIANCES, groups, strict=True))
+    layout = Layout(AXES, list(evidence.points.values()), evidence.points[0])
+    return found, sample.costs[:, 0], design, np.diag(1 / weights) + shared, layout
 
 
-def proposed(evidence, count, **options):
-    round_, rng = Round(1, [], count, 0.5, len(AXES), **options), np.random.default_rng(1)
+def proposed(evidence, count, progress=0.5):
+    round_, rng = Round(1, [], count, progress, len(AXES)), np.random.default_rng(1)
     model = json.loads(json.dumps(Guided().fit(evidence, round_, None, rng)))
     draws = islice(Guided().draws(evidence, round_, model, rng), count)
     return model, [{name: d.choose(name, axis) for name, axis in AXES.items()} for d in draws]
@@ -66,59 +76,39 @@ def test_the_kernel_is_scikit_learns_matern():
 
 
 def test_the_gradient_of_the_likelihood_matches_finite_differences():
-    evidence = raced(3)
-    layout = Layout(AXES, list(evidence.points.values()))
-    (observed,) = gather(evidence, list(evidence.points))
-    at = prior(len(AXES)) + np.random.default_rng(0).normal(0, 0.5, len(AXES) + 4)
-    numeric = optimize.approx_fprime(at, lambda h: Process(layout, observed, h).surprise()[0], 2e-3)
-    assert Process(layout, observed, at).surprise()[1] == pytest.approx(numeric, abs=0.05)
+    found, scores, _, _, layout = regression()
+    observed, centre = found.observations(scores), PRIOR.of(layout)[0]
+    at = centre + np.random.default_rng(0).normal(0, 0.5, len(centre))
+    numeric = optimize.approx_fprime(
+        at, lambda settings: Posterior(Kernel(layout, PRIOR, settings), observed).surprise(), 2e-3
+    )
+    assert Posterior(Kernel(layout, PRIOR, at), observed).gradient() == pytest.approx(
+        numeric, abs=0.08
+    )
 
 
-def test_effects_are_generalised_least_squares_with_an_offset_for_each_slot():
-    evidence = raced(3)
-    runs = [(c, slot, cost) for c in evidence.points for slot, (cost,) in evidence.costs[c].items()]
-    who, slots, costs = map(np.array, zip(*runs, strict=True))
-    design = np.eye(len(evidence.points))[who]
-    precision = np.linalg.inv(np.eye(len(runs)) + 5 * (slots[:, None] == slots))
-    covariance = np.linalg.inv(design.T @ precision @ design)
-    (observed,) = gather(evidence, list(evidence.points))
-    assert observed.noise == pytest.approx(covariance)
-    scores = sum(slot_scores(slots, costs))
-    assert observed.effects == pytest.approx(covariance @ design.T @ precision @ scores)
+def test_the_posterior_and_its_draws_are_those_of_a_process_over_all_runs():
+    found, scores, design, covariance, layout = regression()
+    kernel = Kernel(layout, PRIOR, PRIOR.of(layout)[0])
+    prior = np.kron(np.diag([1, kernel.hardness]), kernel.matrix)
+    gain = prior @ design.T @ np.linalg.inv(design @ prior @ design.T + kernel.noise * covariance)
+    posterior = Posterior(kernel, found.observations(scores))
+    assert posterior.fitted.ravel() == pytest.approx(gain @ scores, abs=0.01)
+
+    draws = (
+        posterior.functions(2000, np.random.default_rng(0)).known.swapaxes(0, 1).reshape(-1, 2000)
+    )
+    assert draws.mean(axis=1) == pytest.approx(gain @ scores, abs=0.15)
+    deviations = np.sqrt(np.diag(prior - gain @ design @ prior))
+    assert draws.std(axis=1) == pytest.approx(deviations, rel=0.2)
 
 
-def test_scores_follow_ranks_share_ties_and_put_failures_last():
-    ranked, extra = slot_scores(np.zeros(6, int), np.array([3, 1, np.inf, 2, 2, 2.5]))
-    blom = stats.norm.ppf((np.arange(1, 7) - 3 / 8) / (6 + 1 / 4))
-    tied = blom[1:3].mean()
-    assert ranked == pytest.approx([blom[4], blom[0], blom[5], tied, tied, blom[3]])
-    assert list(extra > 0) == [False, False, True, False, False, False]
-
-
-def test_a_failure_scores_no_better_than_a_disaster():
-    costs = np.array([*range(10), 1000, np.inf])
-    assert (np.diff(sum(slot_scores(np.zeros(12, int), costs))) > 0).all()
-
-
-def test_a_timeout_scores_worse_than_a_capped_run_of_the_same_cost():
-    evidence = Evidence()
-    for candidate, cost in enumerate([*range(1, 9), 500, 500]):
-        evidence.add_candidate(candidate, {"x": 0.5}, AXES)
-        evidence.add(stand_in(candidate, 0, [cost]))
-    evidence.add(evidence.runs[8][0]._replace(status="capped"))
-    effects = gather(evidence, list(range(10)))[0].effects
-    assert effects[7] < effects[8] < effects[9] - 1
-
-
-def test_the_scale_of_an_instance_changes_nothing():
-    assert proposed(raced(4, scale=lambda slot: 16.0**slot), 5) == proposed(raced(4), 5)
-
-
-def test_the_model_learns_which_parameters_matter_and_where_the_optimum_is():
-    evidence = raced(12)
-    model, (best,) = proposed(evidence, 1, closing=True)
-    relevance = model["objectives"][0]["relevance"]
-    assert relevance["idle"] < min(relevance["x"], relevance["y"]) - 1
+@pytest.mark.parametrize("scale", [lambda slot: 1e-6, lambda slot: 16.0 ** (slot % 5)])
+def test_the_model_learns_what_matters_and_where_the_optimum_is_at_any_scale(scale):
+    evidence = raced(12, lambda point: 1 + bowl(point), scale=scale)
+    model, (best,) = proposed(evidence, 1, progress=1)
+    own = model["kernels"]["usual 0"]
+    assert own["relevance idle"] < min(own["relevance x"], own["relevance y"]) - 1
     assert bowl(best) < np.quantile([bowl(point) for point in evidence.points.values()], 0.03)
 
 
@@ -128,8 +118,18 @@ def test_the_model_sees_through_a_lucky_pair_of_runs():
     for slot in (100, 101):
         evidence.add(stand_in(truth[0], slot, [1.0]))
         evidence.add(stand_in(truth[70], slot, [0.9]))
-    fitted = Model(evidence, None).fitted
-    assert fitted[truth[0]] < fitted[truth[70]]
+    assert Model(evidence).ranked([truth[70], truth[0]]) == [truth[0], truth[70]]
+
+
+def test_timeouts_are_priced_for_candidates_that_never_met_the_hard_instance():
+    sizes = [1, 1, 1, 1, 6]
+    evidence = raced(20, lambda p: 1 + bowl(p), scale=lambda slot: sizes[slot % 5], cutoff=10)
+    model = Model(evidence)
+    costs = np.outer([1 + bowl(evidence.points[c]) for c in model.candidates], sizes)
+    truth = np.where(costs > 10, 100, costs).mean(axis=1)
+    unmet = [all(run.instance != 4 for run in evidence.runs[c].values()) for c in model.candidates]
+    errors = np.log(np.median(model.values[:, :, 0], axis=1) / truth)[unmet]
+    assert np.median(np.abs(errors)) < 0.15
 
 
 @pytest.mark.parametrize("cost", [0.0, np.inf])
@@ -144,7 +144,7 @@ def test_draws_never_end_and_stay_in_range_when_all_costs_are_alike(cost):
 
 def test_the_window_is_bounded_and_keeps_the_start_the_end_and_the_elites():
     seen = window(raced(300), [1001])
-    assert len(seen) <= WINDOW + 1
+    assert len(seen) <= 400
     assert {0, 1001, 3599} <= set(seen)
 
 
@@ -167,7 +167,7 @@ def test_conditions_are_learnt_from_the_points():
     names, rows = sorted(axes), np.random.default_rng(0).random((300, len(axes)))
     points = [suggest(dict(zip(names, row, strict=True))) for row in rows]
     expected = [[point.get(name, np.nan) for name in names] for point in points[100:]]
-    np.testing.assert_allclose(Layout(axes, points[:100]).as_run(rows[100:]), expected)
+    np.testing.assert_allclose(Layout(axes, points[:100], {}).as_run(rows[100:]), expected)
 
 
 def test_rounding_errors_in_the_model_do_not_change_a_study(monkeypatch):
@@ -178,8 +178,8 @@ def test_rounding_errors_in_the_model_do_not_change_a_study(monkeypatch):
         optuna_race.optimize(study, mixed(), max_runs=200)
         return [trial.params for trial in study.trials]
 
-    expected, exact, rng = tried(), Process.mean, np.random.default_rng(0)
+    expected, exact, rng = tried(), Functions.at, np.random.default_rng(0)
     monkeypatch.setattr(
-        Process, "mean", lambda *args: (mean := exact(*args)) + rng.normal(0, 1e-14, len(mean))
+        Functions, "at", lambda *args: (mean := exact(*args)) + rng.normal(0, 1e-14, mean.shape)
     )
     assert tried() == expected

@@ -1,4 +1,4 @@
-"""The budget plan, with uniform draws in place of the model so that many cases are cheap."""
+"""The budget plan, with uniform draws so that many cases are cheap."""
 
 import numpy as np
 import optuna
@@ -7,15 +7,11 @@ import pytest
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
 from optuna_race._core.variant import Variant
-from optuna_race._variants.guided.plan import Advice
 from optuna_race._variants.guided.variant import Guided
 
 
-class WithoutModel(Guided):
-    fit, draws, elites = Variant.fit, Variant.draws, Variant.elites
-
-    def _advice(self, evidence, settings):
-        return Advice([], {})
+class UniformDraws(Guided):
+    draws = Variant.draws
 
 
 def run(x, instance, seed):
@@ -23,7 +19,7 @@ def run(x, instance, seed):
 
 
 def race(*, pruner=None, n_candidates=None, n_instances=20, levels=None, options=None, **budget):
-    variant = WithoutModel()
+    variant = UniformDraws()
     sampler = RaceSampler(variant, n_candidates=n_candidates, seed=0)
     study = optuna.create_study(sampler=sampler, pruner=pruner or FriedmanPruner())
     step = levels and 1 / (levels - 1)
@@ -63,26 +59,31 @@ def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_run
     assert optuna_race.runs(study) == runs
 
 
-def test_short_races_lengthen_and_a_long_one_closes():
-    study, _ = race(max_runs=3200)
-    lengths = [len(each.slots) for each in optuna_race.races(study)]
-    assert lengths[:10] == [2] * 10
-    assert {3, 4, 5} <= set(lengths)
-    assert min(len(elite.intermediate_values) for elite in optuna_race.elites(study)) >= 10
+def test_races_grow_with_the_budget_so_that_their_number_does_not():
+    small, large = (optuna_race.races(race(max_runs=n)[0]) for n in (500, 4000))
+    assert len(large) < 80
+    assert len(large[9].candidates) > len(small[9].candidates)
+    assert len(small[-1].slots) >= 10
 
 
-@pytest.mark.parametrize(("n_candidates", "shape"), [(None, (8, 4)), (16, (16, 2))])
-def test_where_rare_runs_decide_races_are_narrower_and_longer(monkeypatch, n_candidates, shape):
-    monkeypatch.setattr(WithoutModel, "_advice", lambda *_: Advice([], {}, rare_runs_decide=True))
-    study, _ = race(max_runs=1000, n_candidates=n_candidates)
-    searching = optuna_race.races(study)[3:15]
-    assert {(len(each.candidates), len(each.slots)) for each in searching} == {shape}
+def test_heavy_instances_are_looked_for_and_get_most_runs_but_do_not_skew_the_value():
+    sizes = [100 if i % 10 == 0 else 1 for i in range(60)]
+    objective = RaceObjective(
+        lambda trial: trial.suggest_float("x", 0, 1),
+        lambda x, size, s: size * (1 + run(x, 0, s)),
+        sizes,
+    )
+    study = optuna.create_study(sampler=RaceSampler(seed=0), pruner=FriedmanPruner())
+    optuna_race.optimize(study, objective, max_runs=600)
+    made = optuna_race.runs(study)
+    assert len({run.instance for run in made}) > 50
+    assert np.mean([sizes[run.instance] > 1 for run in made]) > 0.3
+    assert study.best_value < 3 * np.mean(sizes)
 
 
-def test_a_small_space_is_raced_once_and_whole():
+def test_a_small_space_is_raced_whole():
     study, _ = race(max_runs=300, levels=11)
-    assert len(optuna_race.races(study)) == 1
-    assert len(study.trials) == 11
+    assert len(optuna_race.races(study)[0].candidates) == 11
 
 
 def test_a_deterministic_target_goes_round_all_its_instances():

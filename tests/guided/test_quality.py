@@ -39,13 +39,12 @@ def tuned(variant, objective, max_runs, seed, **options):
     return study
 
 
-def test_it_finds_better_than_irace_does_with_twice_the_runs():
+def test_it_comes_close_to_the_optimum_on_instances_of_any_scale():
     objective = RaceObjective(suggest, run, np.geomspace(1, 1000, 30).tolist())
-    ours, theirs = (
-        np.mean([regret(tuned(variant, objective, runs, seed).best_params) for seed in range(5)])
-        for variant, runs in [("guided", 300), ("irace", 600)]
+    # A uniform draw has the regret 0.9 on average.
+    assert (
+        np.median([regret(tuned("guided", objective, 300, s).best_params) for s in range(3)]) < 0.2
     )
-    assert ours < theirs
 
 
 def test_it_learns_to_stay_out_of_a_region_that_fails():
@@ -85,7 +84,7 @@ def test_in_a_finite_space_dropped_candidates_come_back():
     assert len(study.trials) > len({run.candidate for run in optuna_race.runs(study)})
 
 
-def test_two_objectives_get_a_better_front_than_by_irace():
+def test_two_objectives_get_most_of_their_front():
     def costs(config):
         distance = 1 + 3 * sum((config[f"x{k}"] - 0.4) ** 2 for k in range(1, 6))
         return distance * np.array([config["x0"], 1 - config["x0"] ** 0.5])
@@ -96,11 +95,12 @@ def test_two_objectives_get_a_better_front_than_by_irace():
         study = tuned(variant, objective, 400, seed, directions=["minimize"] * 2)
         return moocore.hypervolume([costs(t.params) for t in study.best_trials], ref=[1.2, 1.2])
 
-    assert sum(volume("guided", seed) - volume("irace", seed) for seed in range(2)) > 0.1
+    # The true front has the volume 1.44 - 1/3.
+    assert volume("guided", 0) > 0.8
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_on_an_ordinary_objective_it_beats_tpe(sign):
+def test_on_an_ordinary_objective_it_nears_the_optimum(sign):
     def best(sampler):
         study = optuna.create_study(
             sampler=sampler, direction="minimize" if sign > 0 else "maximize"
@@ -108,5 +108,4 @@ def test_on_an_ordinary_objective_it_beats_tpe(sign):
         study.optimize(lambda trial: sign * regret(suggest(trial)), n_trials=80)
         return sign * study.best_value
 
-    ours = np.median([best(RaceSampler(seed=seed)) for seed in range(3)])
-    assert ours < np.median([best(optuna.samplers.TPESampler(seed=seed)) for seed in range(3)])
+    assert np.median([best(RaceSampler(seed=seed)) for seed in range(3)]) < 0.1

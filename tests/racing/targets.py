@@ -7,12 +7,12 @@ import pytest
 
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
-from optuna_race._variants import VARIANTS
+from optuna_race._variants import DEFAULT_VARIANT, VARIANTS
 
 every_variant = pytest.mark.parametrize("variant", list(VARIANTS))
 
 
-def new_study(variant="gaussian", *, seed=0, n_candidates=None, pruner=None, **options):
+def new_study(variant=DEFAULT_VARIANT, *, seed=0, n_candidates=None, pruner=None, **options):
     sampler = RaceSampler(variant, seed=seed, n_candidates=n_candidates)
     if "storage" in options:
         options = {"study_name": "race", "load_if_exists": True} | options

@@ -55,12 +55,15 @@ def check(seed, max_target_time=None):
     max_runs = pick([3, 11, 40, 100])
     for budget in (max_runs, 2 * max_runs):
         optimize(study, objective, max_runs=budget, **options)
-        assert 0 < len(runs(study)) == len(run.calls) <= budget
+        assert 0 < len(runs(study)) <= budget
+        # Only the probe after a last run that failed repeats a call.
+        n_probes = len(run.calls) - len(runs(study))
+        assert n_probes <= sum(made.status != "ok" for made in runs(study))
         assert sum(made.time for made in runs(study)) <= (max_target_time or math.inf)
-        assert len({call[:2] if deterministic else call for call in run.calls}) == len(run.calls)
+        assert len({call[:2] if deterministic else call for call in run.calls}) == len(runs(study))
         assert not study.get_trials(states=[TrialState.RUNNING])
         assert {trial.state for trial in elites(study)} == {TrialState.COMPLETE}
-        if n_objectives == 1 and budget == max_runs:
+        if n_objectives == 1:
             assert elites(study)[0].number == study.best_trial.number
         finished = content(study)
         optimize(study, objective, max_runs=budget, **options)

@@ -67,14 +67,14 @@ def test_the_race_goes_on_when_the_first_instance_fails_for_everyone(loop, varia
     assert elites(study)[0].user_attrs["n_failed"] > 0
 
 
-def test_a_failed_run_counts_as_twice_its_slots_worst_cost(log):
+def test_a_failed_run_counts_as_twice_the_worst_cost(log):
     def run(config, instance, seed):
         return crash() if config["x"] == 0 and instance == 2 else config["x"] + instance
 
     study = new_study(pruner=optuna.pruners.NopPruner())
     suggest = lambda trial: {"x": trial.suggest_int("x", 0, 4)}  # noqa: E731
     optimize(study, RaceObjective(suggest, run, range(10), deterministic=True), n_races=1)
-    worst = max(r.cost for r in runs(study) if r.instance == 2 and r.status == "ok")
+    worst = max(r.cost for r in runs(study) if r.status == "ok")
     (trial,) = (trial for trial in study.trials if trial.params == {"x": 0})
     own = [r for r in runs(study) if r.trial == trial.number]
     assert trial.value == np.mean([2 * worst if r.instance == 2 else r.cost for r in own])

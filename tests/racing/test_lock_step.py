@@ -164,7 +164,7 @@ def test_every_variant_eliminates_through_the_pruner(variant):
 
 
 def test_a_paper_race_is_f_race_on_the_whole_field():
-    study = new_study(n_candidates=30)
+    study = new_study("gaussian", n_candidates=30)
     optimize(study, bowl(), n_races=1)
     (race,), trials = races(study), study.trials
     alive = race.candidates
@@ -328,7 +328,9 @@ def test_one_log_line_a_race_and_a_bar_on_request(log, capsys):
     log.clear()
     optimize(study, bowl(), max_runs=300, callbacks=[lambda s: seen.append(len(races(s)))])
     *lines, last = log.messages
-    assert [line.split(":")[0] for line in lines] == [f"Race {r.number}" for r in races(study)]
+    assert [line.split(":")[0].split()[1] for line in lines] == [
+        str(r.number) for r in races(study)
+    ]
     assert f"is trial {study.best_trial.number} " in last
     assert seen == [race.number for race in races(study)]
     assert "run/s" not in capsys.readouterr().err

@@ -135,17 +135,16 @@ def test_a_timeout_alone_is_a_budget(variant):
 
 
 @every_variant
-def test_the_same_budget_does_nothing_and_a_larger_one_extends(variant, log):
+def test_the_same_budget_does_nothing_and_a_larger_one_extends(variant):
     study, run = new_study(variant), Recorder(bowl_run)
     optimize(study, bowl(run=run), max_runs=150)
     finished, old = content(study), elites(study)
     optimize(study, bowl(run=run), max_runs=150)
     optimize(study, bowl(run=run), max_runs=20)
     assert content(study) == finished
-    assert "earlier winner" not in log.text
 
     optimize(study, bowl(run=run), max_runs=500)
-    assert "earlier winner" in log.text
+    assert study.best_trial.number == elites(study)[0].number
     assert 350 < len(set(run.calls)) == len(run.calls) == len(runs(study)) <= 500
     assert not study.get_trials(states=[TrialState.RUNNING])
     assert all(trial.number >= len(finished[0]) for trial in elites(study))

@@ -8,7 +8,6 @@ import pytest
 
 import optuna_race
 from optuna_race import FriedmanPruner, RaceObjective, RaceSampler
-from optuna_race._variants.guided.earlier import Predictions
 
 
 def suggest(trial):
@@ -237,18 +236,8 @@ def test_old_runs_in_other_ranges_and_units_lead_past_the_old_best():
     assert mean_miss(sampled(0.25)) < 0.5 * min(miss(nearest), mean_miss(None))
 
 
-def test_a_misleading_study_gets_no_weight_beside_a_good_one(monkeypatch):
-    weighed, weights = Predictions.weighed, []
-
-    def spy(*arguments):
-        weights.append((found := weighed(*arguments)).weights)
-        return found
-
-    monkeypatch.setattr(Predictions, "weighed", spy)
-    objective = RaceObjective(wide, lambda xs, instance, seed: miss(xs), [1, 2])
-    raced(objective, 120, warm_start=[sampled(0.9), sampled(0.25)])
-    misleading, good = weights[-1]
-    assert misleading < 0.2 * good
+def test_a_misleading_study_does_no_harm_beside_a_good_one():
+    assert mean_miss([sampled(0.9), sampled(0.25)]) < 0.5 * mean_miss(None)
 
 
 def test_a_chain_of_warm_starts_keeps_the_runs_of_the_first(old, log):

@@ -22,7 +22,7 @@ from tests.scenario.folders import has_ended as ended
 from tests.scenario.folders import wait_until
 
 
-def raced(objective, variant="gaussian", max_runs=120, **options):
+def raced(objective, variant="guided", max_runs=120, **options):
     study = new_study(variant)
     optimize(study, objective, max_runs=max_runs, **options)
     return study

@@ -38,6 +38,17 @@ class Capping:
             raise ValueError(f"`min_time` must not be negative, but is {self.min_time!r}.")
 
 
+class Limits(NamedTuple):
+    """What a race's runs may take."""
+
+    slack: float | None = 1.0
+    """Under capping, the variant's own slack; ``None`` gives every run the whole cutoff."""
+    ceiling: float | None = None
+    """Under capping, the highest bound of any run, the elites' included."""
+    time_share: float | None = None
+    """The race is cut short once the study has spent this share of its target time."""
+
+
 class TimeBudget(NamedTuple):
     capping: Capping
     cutoff: float

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.outage import OutageWatch
 from optuna_race._core.runs.values import trial_values
-from optuna_race._core.variant import Evidence
 
 
 class _Departure(NamedTuple):
-    outcome: str
+    why: Exit
     values: list[float] | None
     clock: int
 
@@ -38,36 +39,37 @@ class Departures:
     def __contains__(self, candidate: int) -> bool:
         return candidate in self._waiting
 
-    def add(self, outcomes: Mapping[int, str]) -> None:
-        for candidate, outcome in outcomes.items():
+    def add(self, exits: Mapping[int, Exit]) -> None:
+        for candidate, why in exits.items():
             if candidate in self._state.open and candidate not in self._waiting:
-                (values,) = trial_values(self._evidence, [candidate], self._evidence.aggregates)
-                self._waiting[candidate] = _Departure(outcome, values, self._watch.clock)
+                (values,) = trial_values(
+                    self._evidence, [candidate], self._evidence.terms.aggregates
+                )
+                self._waiting[candidate] = _Departure(why, values, self._watch.clock)
         self.close_those_ready()
 
-    def keep_only(self, candidates: Collection[int], outcome: str) -> None:
+    def keep_only(self, candidates: Collection[int], race: int) -> None:
         state = self._state
         self.add(
             {
-                c: "left the search space" if c in state.excluded else outcome
+                c: Exit("left the search space") if c in state.excluded else Exit("outranked", race)
                 for c in sorted(state.open.keys() - set(candidates))
             }
         )
 
     def close_those_ready(self) -> None:
-        ready, doubted = [], {run.candidate for run in self._watch.in_doubt}
+        ready, doubted = [], self._watch.doubted
         for candidate, departure in self._waiting.items():
             if not self._watch.is_clear(departure.clock):
                 break
-            if not self._n_running[candidate] and candidate not in doubted:
+            if not self._n_running[candidate] and not doubted[candidate]:
                 ready.append(candidate)
         for candidate in ready:
             self._close(candidate)
 
     def must_wait(self, candidates: Collection[int | None]) -> bool:
         """Whether probes must come first: a failure in a closed trial cannot be taken back."""
-        doubted = {run.candidate for run in self._watch.in_doubt}
-        if not self._watch.ever_worked or doubted.isdisjoint(self._waiting.keys() & candidates):
+        if not any(self._watch.doubted[c] for c in self._waiting.keys() & candidates):
             return False
         self._watch.settle_unexplained()
         return self._watch.probe() is not None
@@ -81,11 +83,11 @@ class Departures:
         self._state.reopen(candidate)
 
     def close_now(self, candidate: int) -> None:
-        if any(run.candidate == candidate for run in self._watch.in_doubt):
+        if self._watch.doubted[candidate]:
             self._watch.accept(self._waiting[candidate].clock)
         self._close(candidate)
 
     def _close(self, candidate: int) -> None:
-        outcome, values, _ = self._waiting.pop(candidate)
-        self._state.close(candidate, "pruned", values, outcome)
+        why, values, _ = self._waiting.pop(candidate)
+        self._state.close(candidate, "pruned", values, why)
         self._on_close(candidate)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.open_race import OpenRace
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.outage import OutageWatch
 from optuna_race._core.runs.slots import Slots
-from optuna_race._core.runs.table import Pair, Run, RunTable
+from optuna_race._core.runs.table import Pair, Run
 
 
 class Request(NamedTuple):
@@ -26,13 +27,14 @@ class Request(NamedTuple):
 class Dispatcher:
     def __init__(
         self,
-        table: RunTable,
+        state: RaceState,
         slots: Slots,
         budget: Budget,
         cutoff: float | None,
         exclusive: bool,
     ) -> None:
-        self.watch = OutageWatch(table)
+        table = state.table
+        self.watch = OutageWatch(table, state.doubts, state.confirm)
         self.n_running = Counter[int]()
         self._table = table
         self._slots = slots
@@ -111,10 +113,10 @@ class Dispatcher:
 
     def _request(self, race: OpenRace, pair: Pair, bound: float | None) -> Request | None:
         """``None`` if the target time has no room for it."""
-        plan = race.record.plan
-        bound = min(filter(None, (bound, plan.ceiling, self._cutoff)), default=None)
+        limits = race.record.plan.limits
+        bound = min(filter(None, (bound, limits.ceiling, self._cutoff)), default=None)
         spent = self._table.target_time + self._time_promised
-        if not self._budget.has_time(spent, bound or 0, self._cutoff or 0, plan.time_share):
+        if not self._budget.has_time(spent, bound or 0, self._cutoff or 0, limits.time_share):
             return None
         return Request(*pair, *self._slots[pair[1]], bound, race.record.number)
 

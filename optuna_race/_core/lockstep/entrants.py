@@ -6,13 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace, uniform_draws
-from optuna_race._core.lockstep.plan import RacePlan, Situation, pilot_plan
+from optuna_race._core.lockstep.plan import RacePlan, Situation
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.seeds import Purpose, generator
-from optuna_race._core.runs.table import Point
-from optuna_race._core.variant import Evidence, Round, SamplerSettings
-
-# A pilot would use up a space this small.
-_TOO_SMALL_FOR_A_PILOT = 6
+from optuna_race._core.variant import Round, SamplerSettings
 
 
 class Entrant(NamedTuple):
@@ -39,7 +36,6 @@ class Drafter(NamedTuple):
     situation: Situation
     raced: Mapping[Key, int]
     given: Sequence[Entrant]
-    baseline: Point | None
 
     def draft(self) -> Draft | None:
         situation = self.situation
@@ -64,12 +60,8 @@ class Drafter(NamedTuple):
         return len(self.situation.races) + len(self.situation.open_races) + 1
 
     def _plan(self, situation: Situation) -> RacePlan | None:
-        variant = self.settings.variant
-        roomy = situation.untried is None or situation.untried > _TOO_SMALL_FOR_A_PILOT
-        if (situation.by_target_time or situation.capped) and roomy and self._number == 1:
-            return pilot_plan(situation, variant.pilot_ceiling(situation))
         rng = generator(self.settings.seed, Purpose.PLAN, self._number)
-        return variant.plan(situation, self.evidence, rng)
+        return self.settings.variant.plan(situation, self.evidence, rng)
 
     def _fill(self, plan: RacePlan, situation: Situation) -> Draft:
         variant, _, seed = self.settings
@@ -88,9 +80,6 @@ class Drafter(NamedTuple):
                 plan.progress,
                 situation.n_parameters,
                 self.space.realise,
-                closing=plan.closing,
-                explores=plan.explores,
-                baseline=self.baseline,
             )
             fit_rng = generator(seed, Purpose.MODEL, self._number)
             model = variant.fit(self.evidence, round_, model, fit_rng)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.race import Race
 from optuna_race._core.runs.outage import FIRST_RUNS
@@ -21,7 +22,7 @@ class SlotResult(NamedTuple):
 
     slot: int
     ran: list[int]
-    leaving: dict[int, str]
+    leaving: dict[int, Exit]
 
 
 class Services(NamedTuple):
@@ -118,6 +119,6 @@ class OpenRace:
         for candidate in ran:
             if why := _DISMISSALS.get(self._table.runs[candidate][slot].status):
                 dismissed[candidate] = why
-        where = f"in race {self.record.number} after {len(race.met) + 1} slots"
-        leaving = {c: f"{why} {where}" for c, why in race.advance(dismissed).items()}
+        when = self.record.number, len(race.met) + 1
+        leaving = {c: Exit(why, *when) for c, why in race.advance(dismissed).items()}
         self.steps.append(SlotResult(slot, ran, leaving))

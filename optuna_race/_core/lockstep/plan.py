@@ -1,12 +1,15 @@
 """What a variant sees before a race, and what it decides."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from optuna_race._core.lockstep.capping import TimeBudget
+from optuna_race._core.lockstep.capping import Limits, TimeBudget
 from optuna_race._core.runs.slots import SlotSupply
+
+# A pilot would use up a space this small.
+_TOO_SMALL_FOR_A_PILOT = 6
 
 
 @dataclass(frozen=True)
@@ -36,23 +39,23 @@ class RacePlan:
     """Stop after this many tests in a row that removed nobody; 0 never does."""
     max_elites: int | None = None
     progress: float = 0.0
-    """How much of the search lies behind this race, from 0 to below 1."""
-    kind: Literal["pilot", "race", "final"] = "race"
+    """How much of the search lies behind this race, from 0 to 1."""
+    kind: Literal["pilot", "survey", "race", "final"] = "race"
     """Only a ``"race"`` counts towards ``n_races`` and moves the proposal's model."""
-    closing: bool = False
-    """It is meant to pick the winner, so its new candidates are best guesses, not experiments."""
-    slack: float | None = 1.0
-    """Under capping, the variant's own slack; ``None`` gives every run the whole cutoff."""
-    ceiling: float | None = None
-    """Under capping, the highest bound of any run, the elites' included."""
-    time_share: float | None = None
-    """It is cut short once the study has spent this share of its target time."""
-    explores: bool = False
-    """Its new candidates are an even spread, whatever is known."""
+    limits: Limits = field(default_factory=Limits)
+    overlap: int = 0
+    """The next race may begin while the open ones hold fewer runs than this."""
+    picked: list[int] = field(default_factory=list)
+    """Those of its slots that it takes for their weight, and not in their turn."""
     leads_on: bool = False
     """The slots after its last are the next race's first, so its survivors may run ahead there."""
     repeats: bool = False
     """A draw that repeats a candidate from outside the race brings that one back."""
+
+    @property
+    def closing(self) -> bool:
+        """The search is over, and it is meant to pick the winner."""
+        return self.progress >= 1
 
     @property
     def first_unlisted(self) -> int:
@@ -107,8 +110,6 @@ class Situation(NamedTuple):
     """Set if there is both capping and a budget of target time."""
     capped: bool = False
     by_target_time: bool = False
-    instance_of: Callable[[int], int] = lambda slot: 0
-    """Of any slot, met or not."""
     last_made_runs: bool = True
     """The last race to end did more than go over results that were already known."""
     n_workers: int | None = None
@@ -128,6 +129,13 @@ class Situation(NamedTuple):
         return max(last.plan.n_seen, max(last.slots, default=-1) + 1)
 
     @property
+    def needs_pilot(self) -> bool:
+        roomy = self.untried is None or self.untried > _TOO_SMALL_FOR_A_PILOT
+        return (
+            (self.by_target_time or self.capped) and roomy and not (self.races or self.open_races)
+        )
+
+    @property
     def out_of_races(self) -> bool:
         return self.untried == 0 or (self.n_races is not None and self.n_done >= self.n_races)
 
@@ -142,7 +150,7 @@ def usual_races(n_parameters: int) -> int:
     return int(2 + math.log2(max(1, n_parameters)))
 
 
-def pilot_plan(situation: Situation, ceiling: float | None) -> RacePlan:
+def pilot_plan(situation: Situation, limits: Limits) -> RacePlan:
     """A few runs whose times turn a budget of time into one of runs, and set the first caps."""
     n_slots = situation.supply.available(max(2, situation.supply.block_size))
     slots = list(range(n_slots))
@@ -154,5 +162,5 @@ def pilot_plan(situation: Situation, ceiling: float | None) -> RacePlan:
         first_test=None,
         max_elites=1,
         kind="pilot",
-        ceiling=ceiling,
+        limits=limits,
     )

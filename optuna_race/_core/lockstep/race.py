@@ -10,6 +10,7 @@ import numpy as np
 from optuna_race._core.lockstep.capping import Capping, allowance, bound
 from optuna_race._core.lockstep.plan import RacePlan
 from optuna_race._core.runs.table import RunTable
+from optuna_race._core.runs.values import priced
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 
 
@@ -43,7 +44,6 @@ class Race:
         *,
         slot_limit: int | None = None,
         capping: Capping | None = None,
-        spare: Callable[[list[int], Floats, Mask], Mask] = lambda alive, costs, kept: kept,
     ) -> None:
         self.plan = plan
         self.alive = list(members)
@@ -51,11 +51,10 @@ class Race:
         self.n_runs = 0
         self._table = table
         self._rule = rule
-        self._spare = spare
         self._slot_limit = slot_limit
         self._capping = None
-        if capping is not None and plan.slack is not None:
-            self._capping = dataclasses.replace(capping, slack=capping.slack or plan.slack)
+        if capping is not None and plan.limits.slack is not None:
+            self._capping = dataclasses.replace(capping, slack=capping.slack or plan.limits.slack)
         self._carried = set(plan.carried)
         self._first_unlisted = plan.first_unlisted
         self._idle_tests = 0
@@ -105,7 +104,7 @@ class Race:
         """The live candidates, best first."""
         order = self.alive
         if self.met and len(order) > 1:
-            order = [order[i] for i in self._rule.order(self._table.array(self.met, order))]
+            order = [order[i] for i in self._rule.order(self._costs(self.met, order))]
         if len(self.met) < self.plan.protected_slots or not self.met:
             # Cut short: the newcomers have not faced what the elites have.
             return [c for c in order if c in self._carried] or order
@@ -124,37 +123,38 @@ class Race:
         pacemakers = self.pacemakers()
         others = [candidate for candidate in self.alive if candidate not in pacemakers]
 
-        def costs(slots: list[int], candidates: list[int]) -> Floats:
-            # With their penalties, or whoever never times out would be capped for being slower.
-            return np.nan_to_num(self._table.array(slots, candidates)[:, :, 0], posinf=cutoff)
-
-        paces = costs([*self.met, slot], pacemakers)
+        # With their penalties, or whoever never times out would be capped for being slower.
+        paces = self._costs([*self.met, slot], pacemakers)[:, :, 0]
         allowed = allowance(self._capping, paces)
-        used = costs(self.met, others).sum(axis=0)
+        used = self._costs(self.met, others)[:, :, 0].sum(axis=0)
         return {
             candidate: bound(self._capping, allowed, float(time), len(paces), cutoff)
             for candidate, time in zip(others, used, strict=True)
         }
+
+    def _costs(self, slots: list[int], candidates: list[int]) -> Floats:
+        """A price that follows from all the runs would depend on those of other open races."""
+        costs, price = self._table.array(slots, candidates), self._table.set_price
+        return costs if price is None else priced(costs, price)
 
     def _too_slow(self, pacemakers: list[int]) -> list[int]:
         assert self._capping is not None
         pacemakers = [candidate for candidate in pacemakers if candidate in self.alive]
         if not pacemakers:
             return []
-        allowed = allowance(self._capping, self._table.array(self.met, pacemakers)[:, :, 0])
-        totals = self._table.array(self.met, self.alive)[:, :, 0].sum(axis=0)
+        allowed = allowance(self._capping, self._costs(self.met, pacemakers)[:, :, 0])
+        totals = self._costs(self.met, self.alive)[:, :, 0].sum(axis=0)
         slow = [c for c, total in zip(self.alive, totals, strict=True) if total > allowed]
         return [candidate for candidate in slow if candidate not in pacemakers]
 
     def _losers(self) -> list[int]:
-        costs = self._table.array(self.met, self.alive)
+        costs = self._costs(self.met, self.alive)
         keep = self._rule.keep(costs)
         if keep.shape != (len(self.alive),) or not keep.any():
             raise ValueError(
                 "The pruner's `survivors` must return one boolean per candidate, at least one of "
                 f"them true, but returned {keep!r} for {len(self.alive)} candidates."
             )
-        keep = keep | self._spare(self.alive, costs, keep)
         protected = self._carried if len(self.met) < self.plan.protected_slots else ()
         return [
             c for c, kept in zip(self.alive, keep, strict=True) if not kept and c not in protected

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace
-from optuna_race._core.earlier import EarlierStudy
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.capping import Capping, TimeBudget
 from optuna_race._core.lockstep.departures import Departures
@@ -21,12 +21,12 @@ from optuna_race._core.lockstep.open_race import OpenRace, Services
 from optuna_race._core.lockstep.plan import RaceRecord, Situation
 from optuna_race._core.lockstep.race import Race, Rule
 from optuna_race._core.lockstep.state import RaceState
-from optuna_race._core.runs.aggregates import Aggregate
-from optuna_race._core.runs.outage import Outage
+from optuna_race._core.runs.evidence import EarlierStudy, Evidence, Terms
+from optuna_race._core.runs.outage import is_suspect
 from optuna_race._core.runs.slots import Slots, SlotSupply
 from optuna_race._core.runs.table import Run
-from optuna_race._core.runs.values import trial_values, with_shared_slots
-from optuna_race._core.variant import Evidence, SamplerSettings
+from optuna_race._core.runs.values import ahead_of
+from optuna_race._core.variant import Finalist, SamplerSettings
 
 
 class Signal(enum.Enum):
@@ -48,12 +48,11 @@ class Tuning(NamedTuple):
     space: SearchSpace
     supply: SlotSupply
     slots: Slots
-    aggregates: list[Aggregate]
+    terms: Terms
     rule: Rule
     first_test: int
     each_test: int
     budget: Budget
-    cutoff: float | None = None
     capping: Capping | None = None
     baseline: Configuration | None = None
     earlier: Sequence[EarlierStudy] = ()
@@ -78,9 +77,15 @@ class Hooks:
     def stop_requested(self) -> bool:
         return False
 
-    def race_began(self, race: RaceRecord) -> None: ...
+    def agrees(self, elites: list[int]) -> bool:
+        """Whether those who go by the trials' values alone get one of these for an answer."""
+        return False
 
-    def race_ended(self, race: RaceRecord) -> None: ...
+    def best_value(self) -> float | None:
+        """Of the trials that are complete."""
+        return None
+
+    def race_ended(self, race: RaceRecord, evidence: Evidence) -> None: ...
 
     def trial_closed(self, candidate: int) -> None: ...
 
@@ -93,15 +98,16 @@ class Scheduler:
     def __init__(self, state: RaceState, tuning: Tuning, hooks: Hooks) -> None:
         self.finished = False
         """Whether the elites have their final values; if not, the same call goes on."""
-        self.evidence = Evidence(state.table.signs, tuning.aggregates)
+        self.evidence = Evidence(tuning.terms)
         self.evidence.earlier = tuning.earlier
+        self.evidence.origin = tuning.space.locate(tuning.baseline)[0] if tuning.baseline else {}
         self._state, self._tuning, self._hooks = state, tuning, hooks
         self._dispatcher = Dispatcher(
-            state.table, tuning.slots, tuning.budget, tuning.cutoff, tuning.exclusive
+            state, tuning.slots, tuning.budget, tuning.terms.cutoff, tuning.exclusive
         )
-        self._watch = self._dispatcher.watch
+        self.watch = self._dispatcher.watch
         self._departures = Departures(
-            state, self.evidence, self._watch, self._dispatcher.n_running, hooks.trial_closed
+            state, self.evidence, self.watch, self._dispatcher.n_running, hooks.trial_closed
         )
         self._n_runs_before = state.table.n_runs
         self._unseen: dict[int, list[Run]] = {}
@@ -115,7 +121,7 @@ class Scheduler:
     def ask(self) -> Request | Computation | Signal:
         """What to do next. Ask only while a worker is free."""
         while True:
-            if (good := self._watch.probe(self._ending)) is not None:
+            if (good := self.watch.probe(self._ending)) is not None:
                 return self._dispatcher.probe(good) or Signal.WAIT
             if not self._computing:
                 result, self._result = self._result, None
@@ -125,7 +131,7 @@ class Scheduler:
                         return computation
                 except StopIteration:
                     return Signal.DONE
-            if self._watch.probe(self._ending) is not None:
+            if self.watch.probe(self._ending) is not None:
                 continue
             halted = self._halted()
             if not halted and (request := self._next_request()):
@@ -133,11 +139,13 @@ class Scheduler:
             if self._dispatcher.busy or self._computing:
                 return Signal.WAIT
             if halted and not self._wrapping_up():
-                # The next call would take these failures for real.
-                self._watch.settle_unexplained()
-                if self._watch.probe(ending=True) is None:
+                # No later run of this call will settle the doubt.
+                self.watch.settle_unexplained()
+                self._ending = True
+                if self.watch.probe(ending=True) is None:
+                    self.watch.accept(self.watch.clock if self.watch.ever_worked else 0)
+                    self._departures.close_those_ready()
                     return Signal.DONE
-                self._watch.settle()
             elif self._races:
                 self._races[0].cut_short()
 
@@ -145,11 +153,11 @@ class Scheduler:
         """Raises ``Outage`` if the target is down. Call ``retract`` then."""
         request, began = self._dispatcher.settle(run)
         if request.probe:
-            self._watch.note_probe(run, began)
+            self.watch.note_probe(run, began)
         else:
-            self._state.record(run)
+            self._state.record(run, self.watch.clock + 1 if is_suspect(run) else None)
             self._unseen.setdefault(run.race, []).append(run)
-            self._watch.note(run, began)
+            self.watch.note(run, began)
             for race in self._races:
                 race.note((run.candidate, run.slot))
         self._departures.close_those_ready()
@@ -159,7 +167,7 @@ class Scheduler:
 
     def retract(self) -> list[int]:
         """Take back the failures that no success has followed. The tuner cannot go on."""
-        return self._state.retract(self._watch.in_doubt)
+        return self._state.retract(self.watch.in_doubt)
 
     def _go_through(self) -> _Steps:
         state = self._state
@@ -170,7 +178,7 @@ class Scheduler:
             if not self._races:
                 break
             oldest = self._races[0]
-            self._departures.keep_only(self._racing(), f"outranked in race {len(state.races)}")
+            self._departures.keep_only(self._racing(), len(state.races))
             self._take_steps(oldest)
             while not oldest.over:
                 yield None
@@ -181,26 +189,30 @@ class Scheduler:
         self._ending = True
         while self._dispatcher.busy:
             yield None
-        self._watch.settle_unexplained()
-        while self._dispatcher.busy or self._watch.probe(ending=True):
+        self.watch.settle_unexplained()
+        while self._dispatcher.busy or self.watch.probe(ending=True):
             yield None
         if not self._halted() or self._wrapping_up():
-            self._finish()
+            yield from self._finish()
 
     def _take_up_state(self) -> None:
-        state = self._state
+        state, cutoff = self._state, self._tuning.terms.cutoff
         self.evidence.axes.update(state.table.axes)
         self._locate(list(state.table.points))
         for run in state.table:
             self._unseen.setdefault(run.race, []).append(run)
         self._reveal(len(state.races))
+        self._note_ended(state.races)
         for record in state.open_races:
             self._open(record)
-        # Trials that a kill left open, but for those of a race that was being drawn.
-        drawn = [c for c, race in state.open.items() if race >= state.next_race]
-        self._departures.keep_only(
-            [*self._racing(), *drawn], f"outranked in race {len(state.races)}"
-        )
+        # Trials that a kill left open. Going through their race again shows why they left it.
+        waiting = state.open.keys() - self._racing()
+        for record in (r for r in state.races[-2:] if waiting.intersection(r.members)):
+            met = partial(_among, record.slots)
+            for step in self._stepping(record, Services(met, lambda *_: None, cutoff)).steps:
+                self._departures.add({c: step.leaving[c] for c in waiting & step.leaving.keys()})
+        reopened = [c for c, race in state.open.items() if race >= state.next_race]
+        self._departures.keep_only([*self._racing(), *reopened], len(state.races))
 
     def _begin_races(self) -> _Steps:
         while not (self._refused or self._exhausted or self._halted()):
@@ -218,7 +230,7 @@ class Scheduler:
                 self._begin(draft)
 
     def _has_room(self, situation: Situation) -> bool:
-        lag = self._tuning.settings.variant.lag(situation)
+        lag = situation.open_races[-1].plan.overlap
         if lag and self._tuning.run_ahead:
             # Drafting takes time, so it starts while there are still runs to hand out.
             return sum(len(race.queue) for race in self._races) < self._tuning.n_workers
@@ -230,15 +242,15 @@ class Scheduler:
         spent = self._dispatcher.committed(self._races)
         if not tuning.run_ahead:
             spent = max(spent, self.evidence.n_runs + reserved)
-        limit, time_budget, cutoff = tuning.budget.max_target_time, None, tuning.cutoff or 0
-        if tuning.capping and tuning.cutoff and limit:
-            time_budget = TimeBudget(tuning.capping, tuning.cutoff, table.target_time, limit)
+        limit, time_budget = tuning.budget.max_target_time, None
+        if tuning.capping and tuning.terms.cutoff and limit:
+            time_budget = TimeBudget(tuning.capping, tuning.terms.cutoff, table.target_time, limit)
         return Situation(
             races=state.races,
             n_done=state.n_done,
             spent=spent,
             remaining=tuning.budget.runs_left(
-                table, spent, self._n_runs_before, tuning.cutoff or 0
+                table, spent, self._n_runs_before, tuning.terms.cutoff or 0
             ),
             n_races=tuning.budget.n_races,
             n_parameters=tuning.n_parameters or max(1, len(table.axes)),
@@ -250,7 +262,6 @@ class Scheduler:
             width=tuning.n_workers if tuning.run_ahead else 1,
             open_races=list(state.open_races),
             time_budget=time_budget,
-            instance_of=lambda slot: tuning.slots[slot].instance,
             last_made_runs=self._last_race_with_runs >= len(state.races),
             by_target_time=limit is not None,
             capped=tuning.capping is not None,
@@ -265,10 +276,7 @@ class Scheduler:
         if state.excluded:
             races = [race._replace(elites=state.allowed(race.elites)) for race in state.races]
             situation = situation._replace(races=races)
-        baseline = tuning.space.locate(tuning.baseline)[0] if tuning.baseline else None
-        return Drafter(
-            tuning.settings, tuning.space, self.evidence, situation, state.raced, given, baseline
-        )
+        return Drafter(tuning.settings, tuning.space, self.evidence, situation, state.raced, given)
 
     def _given(self) -> list[Entrant]:
         state, baseline = self._state, self._tuning.baseline
@@ -303,10 +311,16 @@ class Scheduler:
         record = RaceRecord(state.next_race, draft.plan, members, draft.model, len(state.races))
         state.begin_race(record)
         self._locate(members)
-        self._hooks.race_began(record)
         self._open(record)
 
     def _open(self, record: RaceRecord) -> None:
+        affordable = partial(self._dispatcher.affordable, self._races)
+        services = Services(affordable, self._rescore, self._tuning.terms.cutoff)
+        self._races.append(self._stepping(record, services))
+        if not self.watch.ever_worked:
+            self._races[-1].spread_first_runs()
+
+    def _stepping(self, record: RaceRecord, services: Services) -> OpenRace:
         state, tuning = self._state, self._tuning
         race = Race(
             record.plan,
@@ -315,13 +329,8 @@ class Scheduler:
             tuning.rule,
             slot_limit=tuning.supply.limit,
             capping=tuning.capping,
-            spare=partial(tuning.settings.variant.spared, record.plan, evidence=self.evidence),
         )
-        affordable = partial(self._dispatcher.affordable, self._races)
-        services = Services(affordable, self._rescore, tuning.cutoff)
-        self._races.append(OpenRace(record, race, state.table, services))
-        if not self._watch.ever_worked:
-            self._races[-1].spread_first_runs()
+        return OpenRace(record, race, state.table, services)
 
     def _take_steps(self, oldest: OpenRace) -> None:
         while oldest.steps:
@@ -339,46 +348,62 @@ class Scheduler:
         # A race that overlapped others carries elites that are older than the present ones.
         outdated = record.n_known < len(state.races) and self._halted()
         if race.met or (record.plan.carried and not outdated) or not elites:
-            last = record.plan.closing or self._wrapping_up()
             choose = self._tuning.settings.variant.elites
-            elites = yield Computation(
-                partial(choose, self.evidence, record, race.standings(), last)
-            )
+            elites = yield Computation(partial(choose, self.evidence, record, race.standings()))
         staying = [*elites, *state.allowed(record.plan.parked), *self._racing(but=oldest)]
-        self._departures.keep_only(staying, f"outranked in race {record.number}")
+        self._departures.keep_only(staying, record.number)
         while self._departures.must_wait(elites):
             yield None
         for candidate in elites:
             self._departures.recall(candidate)
         state.end_race(record._replace(elites=elites))
+        self._note_ended(state.races[-1:])
         del self._races[0]
-        self._hooks.race_ended(state.races[-1])
+        self._hooks.race_ended(state.races[-1], self.evidence)
         # A race that could afford no slot would be followed by any number like it.
         self._exhausted |= not race.met and self._last_race_with_runs < record.number
 
-    def _finish(self) -> None:
+    def _finish(self) -> _Steps:
         state = self._state
-        if not self._watch.ever_worked and self._watch.in_doubt:
-            raise Outage(self._watch.in_doubt, ever_worked=False)
+        self.watch.close()
         if not state.races and not self._halted():
             raise self._tuning.space.all_forbidden()
-        self._watch.accept(self._watch.clock)
         self._reveal(state.next_race)
-        # A study that ends early may have elites from races that were never compared.
-        elites = with_shared_slots(self.evidence, state.elites)
-        self._departures.keep_only(elites, f"outranked in race {len(state.races)}")
-        valued = dict(
-            zip(elites, trial_values(self.evidence, elites, self._tuning.aggregates), strict=True)
-        )
-        unsettled = [c for c in elites if state.final_values.get(c, ()) != valued[c]]
-        for candidate in unsettled:
-            state.reopen(candidate)
-        # Optuna gives a tie to the trial that is first by number, or first to complete.
-        for candidate in sorted(unsettled, key=state.trial_of.__getitem__):
-            values = valued[candidate]
-            state.close(candidate, "complete" if values else "failed", values, "elite")
-            self._hooks.trial_closed(candidate)
+        if state.races and (state.open or not self._hooks.agrees(state.elites)):
+            choose = self._tuning.settings.variant.finalists
+            finalists = yield Computation(
+                partial(choose, self.evidence, state.races[-1], state.elites)
+            )
+            self._name(finalists)
         self.finished = True
+
+    def _name(self, finalists: list[Finalist]) -> None:
+        state, signs, hooks = self._state, self._state.table.signs, self._hooks
+        winner = finalists[0] if finalists and len(signs) == 1 else None
+        for candidate, values, _ in finalists:
+            outranked = winner and candidate == winner.candidate and not hooks.agrees([candidate])
+            if outranked or state.final_values.get(candidate, ()) != values:
+                self._departures.recall(candidate)
+        if winner is not None:
+            # Optuna gives a tie to the trial that is first by number, or first to complete.
+            first = state.trial_of[winner.candidate]
+            finalists = [
+                f
+                for f in finalists
+                if f.values != winner.values or state.trial_of[f.candidate] >= first
+            ]
+        elites = [finalist.candidate for finalist in finalists]
+        self._departures.keep_only(elites, len(state.races))
+        if list(state.races[-1].elites) != elites:
+            state.revise_elites(elites)
+        for finalist in (own for own in finalists if own.candidate in state.open):
+            candidate, values, constraints = finalist
+            stored = values
+            if finalist is winner and values:
+                stored = [ahead_of(values[0], hooks.best_value(), signs[0])]
+            why = Exit("elite", measured=None if stored == values else values)
+            state.close(candidate, "complete" if values else "failed", stored, why, constraints)
+            hooks.trial_closed(candidate)
 
     def _next_request(self) -> Request | None:
         request = self._dispatcher.needed(self._races)
@@ -404,6 +429,12 @@ class Scheduler:
         found = [c for record in records for c in [*record.members, *record.plan.parked]]
         if but is None and all(record.n_known < len(state.races) for record in records):
             found += state.elites
+        # A kill or an outage may have left these of a race that is yet to be drawn again.
+        found += [
+            c
+            for c, race in state.open.items()
+            if race >= state.next_race and c not in state.table.points
+        ]
         return set(state.allowed(found))
 
     def _locate(self, candidates: list[int]) -> None:
@@ -411,6 +442,10 @@ class Scheduler:
         for c in candidates:
             self.evidence.add_candidate(c, table.points[c], table.axes, table.parents.get(c))
         self.evidence.baseline = self._state.raced.get(baseline.key) if baseline else None
+
+    def _note_ended(self, races: Sequence[RaceRecord]) -> None:
+        self.evidence.leaders = self._state.elites
+        self.evidence.picked.update(slot for race in races for slot in race.plan.picked)
 
     def _reveal(self, last_race: int) -> None:
         for number in sorted(n for n in self._unseen if n <= last_race):
@@ -424,3 +459,7 @@ class Scheduler:
         if all(candidate in state.open for candidate in candidates):
             for run in self._hooks.rescored([state.table.runs[c][slot] for c in candidates]):
                 state.record(run._replace(trial=state.trial_of[run.candidate]))
+
+
+def _among(met: Sequence[int], candidates: list[int], slots: list[int]) -> list[int]:
+    return [slot for slot in slots if slot in met]

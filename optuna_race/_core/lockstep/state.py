@@ -3,12 +3,15 @@
 Every write leaves a state from which a new process goes on to the same result.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from optuna_race._core.draws import Configuration, Key
+from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
+from optuna_race._core.runs.evidence import Terms
+from optuna_race._core.runs.outage import Doubt
 from optuna_race._core.runs.table import Axis, Point, Run, RunTable
 from optuna_race._core.variant import Role
 
@@ -29,7 +32,14 @@ class TrialRecord(NamedTuple):
     reports: dict[int, float]
     ending: Ending | None
     values: list[float] | None
-    feasible: bool = True
+    constraints: Mapping[str, float] = {}
+    doubts: Sequence[Doubt] = ()
+    stored_values: list[float] | None = None
+    """What Optuna goes by."""
+
+    @property
+    def feasible(self) -> bool:
+        return all(value <= 0 for value in self.constraints.values())
 
 
 class Writer(Protocol):
@@ -54,10 +64,11 @@ class Writer(Protocol):
         ending: Ending,
         values: list[float] | None,
         runs: Collection[Run],
-        outcome: str,
+        why: Exit,
+        constraints: Mapping[str, float] = {},
     ) -> None: ...
 
-    def write_run(self, run: Run) -> None: ...
+    def write_run(self, run: Run, doubt: int | None = None) -> None: ...
 
     def begin_race(self, race: RaceRecord) -> None: ...
 
@@ -68,8 +79,8 @@ class Writer(Protocol):
 
 
 class RaceState:
-    def __init__(self, signs: Sequence[float], locate: Locator, writer: Writer) -> None:
-        self.table = RunTable(signs)
+    def __init__(self, terms: Terms, locate: Locator, writer: Writer) -> None:
+        self.table = RunTable(terms.signs, terms.set_price)
         self.races: list[RaceRecord] = []
         """Those that have ended. They end in the order in which they began."""
         self.open_races: list[RaceRecord] = []
@@ -85,6 +96,9 @@ class RaceState:
         """The candidates whose trial is open, with the race that it was opened for."""
         self.final_values: dict[int, list[float] | None] = {}
         """Of the candidates whose latest trial was finished as an elite."""
+        self.final_constraints: dict[int, Mapping[str, float]] = {}
+        self.doubts: list[Doubt] = []
+        """The failures that no success had followed when the study was read."""
         self._parents: dict[int, int | None] = {}
         self._locate = locate
         self._writer = writer
@@ -108,6 +122,8 @@ class RaceState:
         self.open[trial.candidate] = trial.race or 0
         if trial.ending is not None:
             self._note_finish(trial.candidate, trial.ending, trial.values)
+        self.doubts += trial.doubts
+        self.final_constraints[trial.candidate] = trial.constraints
         for run in trial.runs:
             self.table.add(run)
 
@@ -149,21 +165,31 @@ class RaceState:
         self.reopen(candidate, number)
         return candidate
 
-    def turn_away(self, number: int, outcome: str) -> None:
+    def turn_away(self, number: int, reason: str) -> None:
         """For an enqueued trial that never becomes a candidate."""
-        self._writer.finish_trial(number, "pruned", None, (), outcome)
+        self._writer.finish_trial(number, "pruned", None, (), Exit(reason))
 
-    def record(self, run: Run) -> None:
-        self._writer.write_run(run)
+    def record(self, run: Run, doubt: int | None = None) -> None:
+        """A failure in ``doubt`` is stored as such, so that a kill cannot make it real."""
+        self._writer.write_run(run, doubt)
         self.table.add(run)
 
+    def confirm(self, run: Run) -> None:
+        self._writer.write_run(self.table.runs[run.candidate][run.slot])
+
     def close(
-        self, candidate: int, ending: Ending, values: list[float] | None, outcome: str
+        self,
+        candidate: int,
+        ending: Ending,
+        values: list[float] | None,
+        why: Exit,
+        constraints: Mapping[str, float] = {},
     ) -> None:
-        runs = self.table.runs.get(candidate, {}).values()
+        number, runs = self.trial_of[candidate], self.table.runs.get(candidate, {}).values()
         with self._writer.uninterrupted():
-            self._writer.finish_trial(self.trial_of[candidate], ending, values, runs, outcome)
-            self._note_finish(candidate, ending, values)
+            self._writer.finish_trial(number, ending, values, runs, why, constraints)
+            self._note_finish(candidate, ending, why.measured or values)
+            self.final_constraints[candidate] = constraints
 
     def begin_race(self, race: RaceRecord) -> None:
         with self._writer.uninterrupted():
@@ -175,6 +201,11 @@ class RaceState:
             self._writer.end_race(race)
             del self.open_races[0]
             self.races.append(race)
+
+    def revise_elites(self, elites: list[int]) -> None:
+        with self._writer.uninterrupted():
+            self.races[-1] = self.races[-1]._replace(elites=elites)
+            self._writer.end_race(self.races[-1])
 
     def retract(self, runs: Sequence[Run]) -> list[int]:
         """Take these runs out of the study, with all that was decided on them.

@@ -24,12 +24,12 @@ _FUNCTIONS: dict[str, Callable[[Floats], Any]] = {
     "geometric": _geometric_mean,
 }
 NAMES = (*_FUNCTIONS, "rank")
-# Skewed, so that no two usual aggregates agree on them.
-_SAMPLES = (np.array([1.0, 2.0, 4.5, 8.0, 31.0]), np.geomspace(0.3, 900, 24) + 0.2)
+# Skewed, so that no two usual aggregates agree on it.
+_SAMPLE = np.geomspace(0.03, 900, 24) + 0.01
 
 
 class Aggregate(NamedTuple):
-    """``name`` is one of ``NAMES`` if the function behaves like that one, and else ``CUSTOM``."""
+    """``name`` is one of ``NAMES``, or ``CUSTOM`` for a function of the user's."""
 
     name: str
     function: Callable[[Floats], Any]
@@ -40,10 +40,18 @@ class Aggregate(NamedTuple):
             return sign * mean_ranks(costs)
         return np.array([float(self.function(column)) for column in sign * costs.T])
 
+    def signature(self) -> list[float | str]:
+        """What a study stores, to notice when it is given another aggregate."""
+        try:
+            values = [float(self(costs[:, None], 1.0)[0]) for costs in (_SAMPLE, _SAMPLE[:7])]
+        except Exception as error:  # It may be made for costs of another range or number.
+            return [type(error).__name__]
+        return [value if math.isfinite(value) else str(value) for value in values]
+
 
 def aggregate_of(option: AggregateOption) -> Aggregate:
     if callable(option):
-        return Aggregate(_recognised(option), option)
+        return Aggregate(CUSTOM, option)
     if option not in NAMES:
         raise ValueError(
             f"`aggregate` must be a function or one of {list(NAMES)}, but is {option!r}."
@@ -65,15 +73,3 @@ def for_directions(aggregates: Aggregate | list[Aggregate], count: int) -> Seque
             "direction(s). Give one function, or one for each direction."
         )
     return aggregates
-
-
-def _recognised(function: Callable[[Floats], Any]) -> str:
-    try:
-        answers = [float(function(sample.copy())) for sample in _SAMPLES]
-    except Exception:  # It may be made for costs of another range or number.
-        return CUSTOM
-    for name, known in _FUNCTIONS.items():
-        pairs = zip(answers, map(known, _SAMPLES), strict=True)
-        if all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
-            return name
-    return CUSTOM

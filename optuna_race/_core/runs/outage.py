@@ -1,21 +1,26 @@
 """Telling a target that is down from configurations that fail.
 
-A failure stays in doubt until a run that began after it succeeds. Once enough are in doubt, runs
-that succeeded earlier are made again as probes. If those fail too, the target is down.
+An outage can look like an error, an infinite cost, a timeout or a wrong answer. Any such run stays
+in doubt until a run that began after it succeeds. Once enough are in doubt, or nothing else will
+settle the doubt, runs that succeeded earlier are made again as probes. If those fail too, the
+target is down.
 """
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 
 from optuna_race._core.runs.table import Run, RunTable, broke
 
 FIRST_RUNS = 12
-"""A target whose first this many runs all fail has never worked."""
-_PROBES = 2
+"""A target whose first this many runs all break has never worked."""
+# The target is down after so many failed probes, and so many failures with them.
+_PROBES, _STREAK = 2, 6
 # A failure weighs 1, and more if both its candidate and its instance have worked before.
 _SURPRISE = 3
 _SUSPICIOUS, _SUSPICIOUS_AT_THE_END = 48, 18
-# A probe is a call beyond the budget, so a stray failure or two at the end gets none.
-_UNEXPLAINED = 3
+
+Doubt = tuple[int, Run]
+"""With the number of runs that there were when it came in."""
 
 
 class Outage(Exception):
@@ -26,28 +31,47 @@ class Outage(Exception):
         self.ever_worked = ever_worked
 
 
+def is_suspect(run: Run) -> bool:
+    return run.status not in ("ok", "unscored")
+
+
 class OutageWatch:
-    def __init__(self, earlier: RunTable) -> None:
-        self.clock = 0
+    """``doubts`` are among the ``earlier`` runs. ``on_real`` hears of each that is resolved."""
+
+    def __init__(
+        self,
+        earlier: RunTable,
+        doubts: Sequence[Doubt] = (),
+        on_real: Callable[[Run], None] = lambda run: None,
+    ) -> None:
+        self.clock = earlier.n_runs
         """Counts the results so far. Note it when a run begins."""
+        self.ever_worked = False
+        """Whether any run has given an answer, however bad."""
+        self.doubted = Counter[int]()
+        """By candidate."""
+        self.n_failed_probes = 0
+        self._on_real = on_real
         self._doubts: deque[tuple[int, int, Run]] = deque()
-        self._weight = 0
+        self._weight = self._to_settle = 0
         self._candidates: set[int] = set()
         self._instances: set[int] = set()
         self._failing_candidates: set[int] = set()
         self._failing_instances: set[int] = set()
-        self._to_settle = 0
         self._good: deque[Run] = deque(maxlen=_PROBES)
-        self._n_failed_probes = 0
+        doubted = {(run.candidate, run.slot) for _, run in doubts}
         for run in earlier:
-            if broke(run):
+            self.ever_worked |= not broke(run)
+            if is_suspect(run) and (run.candidate, run.slot) not in doubted:
                 self._note_real_failure(run)
             # One that has left the search space must not run again, even as a probe.
-            elif run.candidate in earlier.points:
+            elif not is_suspect(run) and run.candidate in earlier.points:
                 self._note_success(run)
+        for clock, run in sorted(doubts, key=lambda doubt: doubt[0]):
+            self._doubt(clock, run)
 
     @property
-    def ever_worked(self) -> bool:
+    def has_succeeded(self) -> bool:
         return bool(self._good)
 
     @property
@@ -63,28 +87,35 @@ class OutageWatch:
         while not self.is_clear(clock):
             _, weight, run = self._doubts.popleft()
             self._weight -= weight
+            self.doubted[run.candidate] -= 1
             self._note_real_failure(run)
+            self._on_real(run)
 
-    def settle(self) -> None:
-        """Have the failures so far probed, however few they are."""
-        self._to_settle = self.clock
+    def close(self) -> None:
+        """No further run will come. A study in which none has succeeded has nothing to keep."""
+        enough = _SUSPICIOUS if self.ever_worked else 1
+        if len(self._doubts) >= enough and not self._candidates and not self._failing_candidates:
+            raise Outage(self.in_doubt, ever_worked=False)
+        self.accept(self.clock)
 
     def settle_unexplained(self) -> None:
-        """The same, if several are neither of a failing candidate nor of a broken instance."""
-        broken = self._failing_instances - self._instances
-        runs = [run for run in self.in_doubt if run.instance not in broken]
-        if sum(run.candidate not in self._failing_candidates for run in runs) >= _UNEXPLAINED:
-            self.settle()
+        """Have the failures so far probed, unless all are of those that never worked."""
+        instances = self._failing_instances - self._instances
+        candidates = self._failing_candidates - self._candidates
+        for run in self.in_doubt:
+            if not (
+                run.status == "capped" or run.instance in instances or run.candidate in candidates
+            ):
+                self._to_settle = self.clock
 
     def note(self, run: Run, began: int) -> None:
         self.clock += 1
-        if not broke(run):
+        self.ever_worked |= not broke(run)
+        if not is_suspect(run):
             self._note_success(run)
             self.accept(began)
             return
-        surprising = run.candidate in self._candidates and run.instance in self._instances
-        self._doubts.append((self.clock, _SURPRISE if surprising else 1, run))
-        self._weight += self._doubts[-1][1]
+        self._doubt(self.clock, run)
         if not self.ever_worked and len(self._doubts) >= FIRST_RUNS:
             raise Outage(self.in_doubt, ever_worked=False)
 
@@ -93,14 +124,26 @@ class OutageWatch:
         suspicious = self._weight >= (_SUSPICIOUS_AT_THE_END if ending else _SUSPICIOUS)
         if not self._good or (self.is_clear(self._to_settle) and not suspicious):
             return None
-        return self._good[-1 - self._n_failed_probes % len(self._good)]
+        return self._good[-1 - self.n_failed_probes % len(self._good)]
+
+    def to_recheck(self) -> list[Run]:
+        """After a kill: the failures were real if these runs all end as they did before."""
+        return [*list(self._good)[-1:], *self.in_doubt[-_PROBES:]] if self._doubts else []
 
     def note_probe(self, run: Run, began: int) -> None:
-        self._n_failed_probes = self._n_failed_probes + 1 if broke(run) else 0
-        if not broke(run):
+        self.n_failed_probes = self.n_failed_probes + 1 if is_suspect(run) else 0
+        if not is_suspect(run):
             self.accept(began)
-        elif self._n_failed_probes >= _PROBES:
+        elif self.n_failed_probes >= max(_PROBES, _STREAK - len(self._doubts)):
             raise Outage(self.in_doubt, ever_worked=True)
+
+    def _doubt(self, clock: int, run: Run) -> None:
+        surprising = run.candidate in self._candidates and run.instance in self._instances
+        # Capping is meant to cut runs short.
+        weight = 0 if run.status == "capped" else _SURPRISE if surprising else 1
+        self._doubts.append((clock, weight, run))
+        self._weight += weight
+        self.doubted[run.candidate] += 1
 
     def _note_real_failure(self, run: Run) -> None:
         self._failing_candidates.add(run.candidate)
@@ -109,6 +152,4 @@ class OutageWatch:
     def _note_success(self, run: Run) -> None:
         self._candidates.add(run.candidate)
         self._instances.add(run.instance)
-        # A run that gave up at its bound would make a slow probe.
-        if run.status == "ok" or not self._good:
-            self._good.append(run)
+        self._good.append(run)

@@ -46,6 +46,8 @@ class Run(NamedTuple):
     metrics: dict[str, float]
     bound: float | None
     error: str | None
+    constraints: Mapping[str, float] = {}
+    text: str | None = None
 
     @property
     def costs(self) -> tuple[float, ...]:
@@ -77,8 +79,13 @@ class RunTable:
     The table fills in order of completion: sort wherever that order could reach a result.
     """
 
-    def __init__(self, signs: Sequence[float] = (1.0,)) -> None:
+    def __init__(
+        self, signs: Sequence[float] = (1.0,), set_price: NDArray[np.float64] | None = None
+    ) -> None:
         self.signs = tuple(signs)
+        self.set_price = set_price
+        """Of a failed run, if it does not follow from the ``best`` and the ``worst`` costs."""
+        self.best, self.worst = [math.inf] * len(signs), [-math.inf] * len(signs)
         self.n_objectives = len(self.signs)
         self.axes: dict[str, Axis] = {}
         self.points: dict[int, Point] = {}
@@ -119,6 +126,7 @@ class RunTable:
         costs = self.costs.setdefault(run.candidate, {})[run.slot] = minimised(run, self.signs)
         if costs[0] < math.inf:
             self.solved.setdefault(run.instance, set()).add(run.slot)
+            self.best, self.worst = [*map(min, self.best, costs)], [*map(max, self.worst, costs)]
 
     def __iter__(self) -> Iterator[Run]:
         return (run for own in self.runs.values() for run in own.values())

@@ -1,6 +1,6 @@
-"""The one rule for what a failed or capped run is worth, and candidates' values by that rule."""
+"""The one price of a failed run, and candidates' values by that price."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,53 +10,43 @@ from optuna_race._core.statistics.ranks import Floats
 
 
 def failure_price(best: Floats, worst: Floats) -> Floats:
-    """What a run without a cost counts as, from the best and the worst cost of the others.
+    """What a run without a cost counts as, from the best and the worst cost of all the others.
 
     It is twice as bad as the worst, so that failing never ties with finishing. A negative cost
     is halved, which keeps a maximised score positive for a geometric mean.
     """
-    step = np.where(worst < 0, -worst / 2, np.maximum(worst, worst - best))
-    return np.asarray(np.minimum(worst + np.where(step > 0, step, 1), np.finfo(float).max))
+    with np.errstate(over="ignore", invalid="ignore"):
+        step = np.where(worst < 0, -worst / 2, np.maximum(worst, worst - best))
+        return np.asarray(np.minimum(worst + np.where(step > 0, step, 1), np.finfo(float).max))
 
 
-def priced(costs: Floats) -> Floats:
-    """Slots x candidates (x objectives), with each failure priced by the rest of its slot.
+def price_of(table: RunTable) -> Floats:
+    """By objective, minimised."""
+    if table.set_price is not None:
+        return table.set_price
+    return failure_price(np.array(table.best), np.array(table.worst))
 
-    A slot on which all failed is 0 throughout, which is a tie.
-    """
+
+def priced(costs: Floats, price: Floats | None = None) -> Floats:
+    """Slots x candidates (x objectives), with each failure at ``price`` or by the other costs."""
     finite = np.isfinite(costs)
-    if finite.all():
-        return costs
-    return np.where(finite, costs, np.nan_to_num(_prices(costs)[:, None]))
+    if price is None and not finite.all():
+        known = np.where(finite, costs, np.nan).reshape(-1, *costs.shape[2:])
+        price = np.nan_to_num(failure_price(np.fmin.reduce(known), np.fmax.reduce(known)))
+    return costs if price is None else np.where(finite, costs, price)
 
 
-def comparable(table: RunTable, candidates: Sequence[int]) -> tuple[list[int], Floats]:
+def comparable(
+    table: RunTable, candidates: Sequence[int], unless: Collection[int] = ()
+) -> tuple[list[int], Floats]:
     """The slots that say something about all these candidates, and their finite costs there.
 
-    A failure is priced by everyone on its slot, or else by the other slots of its instance. Left
-    out are an instance that nobody has solved, and a slot on which everyone was capped.
+    Left out is an instance that nobody has solved. So are the slots ``unless`` and those on which
+    everyone was capped, if there are others.
     """
     slots = [s for s in table.shared_slots(candidates) if table.instance_of[s] in table.solved]
-    slots = [slot for slot in slots if not _all_capped(table, slot)] or slots
-    costs = table.array(slots, candidates)
-    for row in np.flatnonzero(np.isinf(costs).any(axis=(1, 2))).tolist():
-        solved = table.solved[table.instance_of[slots[row]]]
-        known = [slots[row]] if slots[row] in solved else solved
-        others = np.concatenate([table.array([s], table.by_slot[s]) for s in known], axis=1)
-        costs[row] = np.where(np.isfinite(costs[row]), costs[row], _prices(others))
-    return slots, costs
-
-
-def with_shared_slots(table: RunTable, candidates: Sequence[int]) -> list[int]:
-    """All of them if they share a slot, and else those who share one with the best known."""
-    if not candidates or table.shared_slots(candidates):
-        return list(candidates)
-    leader = max(candidates, key=lambda c: len(table.runs.get(c, ())))
-    kept: list[int] = []
-    for candidate in candidates:
-        if table.shared_slots([leader, *kept, candidate]):
-            kept.append(candidate)
-    return kept or list(candidates)
+    slots = [slot for slot in slots if slot not in unless and not _all_capped(table, slot)] or slots
+    return slots, priced(table.array(slots, candidates), price_of(table))
 
 
 def values_of(costs: Floats, signs: Sequence[float], aggregates: Sequence[Aggregate]) -> Floats:
@@ -68,12 +58,15 @@ def values_of(costs: Floats, signs: Sequence[float], aggregates: Sequence[Aggreg
 
 
 def trial_values(
-    table: RunTable, candidates: Sequence[int], aggregates: Sequence[Aggregate]
+    table: RunTable,
+    candidates: Sequence[int],
+    aggregates: Sequence[Aggregate],
+    unless: Collection[int] = (),
 ) -> list[list[float] | None]:
     """Each candidate's values over the slots that all of them ran; ``None`` if it has none."""
     if not candidates or not all(table.runs.get(candidate) for candidate in candidates):
         return [None] * len(candidates)
-    slots, costs = comparable(table, candidates)
+    slots, costs = comparable(table, candidates, unless)
     values = values_of(costs, table.signs, aggregates)
     for objective, aggregate in enumerate(aggregates):
         if aggregate.name == "rank" and len(candidates) == 1 and slots:
@@ -92,11 +85,15 @@ def mean_rank(table: RunTable, candidate: int, slots: Sequence[int], objective: 
     return total / len(slots)
 
 
-def _prices(costs: Floats) -> Floats:
-    """For each slot; NaN where all failed."""
-    finite = np.where(np.isfinite(costs), costs, np.nan)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return failure_price(np.fmin.reduce(finite, axis=1), np.fmax.reduce(finite, axis=1))
+def ahead_of(value: float, stored: float | None, sign: float) -> float:
+    """A winner's value, moved just past the best ``stored`` one if that would outrank it.
+
+    Optuna takes the best value for the answer, and a finished trial cannot be changed.
+    """
+    if stored is None or sign * value < sign * stored:
+        return value
+    # MySQL and others keep fewer digits than Python does.
+    return stored - sign * max(abs(stored) * 1e-12, 1e-300)
 
 
 def _all_capped(table: RunTable, slot: int) -> bool:

@@ -1,7 +1,7 @@
 """A paired confidence interval for the difference between two candidates' values."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from scipy import special
 
 from optuna_race._core.statistics.ranks import Floats
 
+CONSTRAINT_CONFIDENCE = 0.98
+"""With which a winner keeps each constraint."""
 _RESAMPLES = 400
 # Fewer instances say too little about instances at large, so the interval is then about seeds.
 _MIN_INSTANCES = 5
@@ -38,3 +40,11 @@ def margin_of_error(
     estimates = np.array([statistic(np.concatenate([units[i] for i in r])) for r in resamples])
     error = estimates.std(axis=0, ddof=1) * math.sqrt(n / (n - 1))
     return np.asarray(special.stdtrit(n - 1, (1 + confidence) / 2) * error)
+
+
+def upper_bound(values: Sequence[float]) -> float:
+    """What the mean behind these is at most, with good confidence."""
+    if len(values) < 2:
+        return max(values, default=math.inf)
+    error = np.std(values, ddof=1) / math.sqrt(len(values))
+    return float(np.mean(values) + special.stdtrit(len(values) - 1, CONSTRAINT_CONFIDENCE) * error)

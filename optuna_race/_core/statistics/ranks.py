@@ -9,6 +9,7 @@ from scipy import stats
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
 _EQUAL = 1e-9
 

@@ -70,6 +70,7 @@ class Rounds:
         self._size = settings.n_candidates or _USUAL_CANDIDATES
         self._record = RoundRecord(settings.variant.name, [], None)
         self._points: list[Point] | None = None
+        self._repeated: int | None = None
 
     def draw(
         self,
@@ -82,6 +83,11 @@ class Rounds:
         """A ``space`` lets it avoid repeats and the forbidden, and race the ``given`` first."""
         stream, rng = self._stream, generator(self.settings.seed, Purpose.TRIAL_DRAWS, number)
         self._keep_up(space, survivors)
+        if space is not None and stream.overshadowed and stream.best != self._repeated:
+            # Its runs are known, and its new trial gets the value that puts it first.
+            self._repeated = stream.best
+            assert stream.best is not None
+            return TrialDraw(stream.configurations[stream.best], self.race, None, None)
         for configuration in given:
             if configuration.key not in stream.taken:
                 stream.taken.add(configuration.key)
@@ -148,6 +154,7 @@ class Rounds:
             stream.elites(survivors),
             generator(self.settings.seed, Purpose.MODEL, race - 1),
         )
+        stream.table.leaders = elites
         model = variant.fit(stream.table, self._round(elites, space), model, rng)
         self._record = RoundRecord(variant.name, elites, model)
         self._store.write_round(race, self._record)

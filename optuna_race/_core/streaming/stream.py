@@ -10,21 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.draws import Key
+from optuna_race._core.draws import Configuration, Key
 from optuna_race._core.lockstep.state import Locator, TrialRecord
-from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.evidence import Evidence, Terms
 from optuna_race._core.runs.table import Run, has_cost
-from optuna_race._core.runs.values import mean_rank, trial_values
+from optuna_race._core.runs.values import ahead_of, mean_rank, trial_values
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks
-from optuna_race._core.variant import Evidence, Role, TrialRules, Variant
+from optuna_race._core.variant import Role, TrialRules, Variant
 
 VALUE_SLOT = -1
 """The one slot of a trial that has only a value."""
 
 # More rivals make the test no sharper, and every step dearer.
 _RIVALS_PER_OBJECTIVE = 5
-# An instance is taken to be broken once this many trials have failed there, and none succeeded.
-_FAILURES_OF_A_BROKEN_INSTANCE = 8
 
 
 class Completed(NamedTuple):
@@ -38,25 +36,28 @@ class Stream:
 
     def __init__(
         self,
-        signs: Sequence[float],
-        aggregates: Sequence[Aggregate],
+        terms: Terms,
         locate: Locator,
         variant: Variant | None,
         by_steps: bool,
     ) -> None:
-        self.table = Evidence(signs, aggregates)
+        self.table = Evidence(terms)
         self.rules = TrialRules() if variant is None else variant.trial_rules(self.table)
         self.n_finished = 0
         self.rivals: list[int] = []
         """The best candidates that ran to the end, best first."""
         self.completed: dict[int, Completed] = {}
+        self.configurations: dict[int, Configuration] = {}
+        """Of those that completed."""
         self.raced: dict[Key, int] = {}
         """The candidates whose runs a trial with the same configuration takes over."""
         self.taken: set[Key] = set()
         self._locate = locate
         self._by_steps = by_steps
         self.best: int | None = None
-        self._n_failures = Counter[int]()
+        self.n_failures = Counter[int]()
+        """By unsolved instance, the candidates that have failed there."""
+        self._stored_best: Completed | None = None
         self._left_out: dict[int, set[int]] = {}
         """By unsolved instance, the completed candidates whose values leave it out."""
 
@@ -72,9 +73,24 @@ class Stream:
                 self.raced.setdefault(key, candidate)
         for run in trial.runs or (self._stand_ins(trial) if candidate == trial.number else ()):
             self.add(run)
-        self._n_failures.update(self._unsolved(candidate))
+        self.n_failures.update(self.unsolved(candidate))
+        if trial.ending == "complete" and trial.feasible:
+            self.note_stored(trial.number, trial.stored_values)
         if trial.ending == "complete" and trial.feasible and candidate in self.table.points:
             self._complete(trial)
+
+    def note_stored(self, trial: int, values: Sequence[float] | None) -> None:
+        """Any complete trial, from here or elsewhere, may be the one that Optuna calls best."""
+        done = Completed(trial, self._minimised(values))
+        self._stored_best = min(self._stored_best or done, done, key=lambda own: own[::-1])
+
+    @property
+    def overshadowed(self) -> bool:
+        """Whether Optuna's best trial has a value that no longer holds, or does not compare."""
+        if self.best is None or self._stored_best is None or self.table.n_objectives > 1:
+            return False
+        best = self.completed[self.best]
+        return best.trial != self._stored_best.trial and best.values < (math.inf,)
 
     def add(self, run: Run) -> None:
         self.table.add(run)
@@ -103,24 +119,40 @@ class Stream:
         at_end = len(steps) == len(costs[self.rivals[0]])
         return self.rules.verdict(None if at_end else role, number, both, lambda: survivors(both))
 
-    def values(self, candidate: int, runs: Collection[Run]) -> list[float] | None:
-        """Of a trial that has made these runs, one on every slot.
-
-        It is final, so a failure on an instance that someone may yet solve makes it infinite.
-        """
-        table, signs = self.table, self.table.signs
-        for run in runs:
-            self.add(run)
-        (values,) = trial_values(table, [candidate], table.aggregates)
+    def values(self, candidate: int) -> list[float] | None:
+        """Of a trial that has run every slot."""
+        table = self.table
+        (values,) = trial_values(table, [candidate], table.terms.aggregates)
         if values is None:
             return None
-        failures = [self._n_failures[instance] for instance in self._unsolved(candidate)]
-        if min(failures, default=math.inf) < _FAILURES_OF_A_BROKEN_INSTANCE:
-            return [sign * math.inf for sign in signs]
-        for objective, aggregate in enumerate(table.aggregates):
+        for objective, aggregate in enumerate(table.terms.aggregates):
             if aggregate.name == "rank":
                 values[objective] *= self._rank_scale(objective)
         return values
+
+    def to_store(self, candidate: int, values: list[float]) -> list[float]:
+        """The best trial gets a value that makes it Optuna's best too."""
+        table = self.table
+        if table.n_objectives > 1 or self._stored_best is None:
+            return values
+        leads = self.best is None or self._minimised(values) < self.completed[self.best].values
+        if leads or (candidate == self.best and self.overshadowed):
+            return [
+                ahead_of(values[0], table.signs[0] * self._stored_best.values[0], table.signs[0])
+            ]
+        return values
+
+    def flatters(self, reports: Collection[float]) -> bool:
+        """Whether a trial that returned the mean of these reports would be taken for the best."""
+        if self.best is None:
+            return False
+        costs, (value,) = (
+            self.table.signs[0] * np.array([*reports]),
+            self.completed[self.best].values,
+        )
+        whole = [own[0] for own in self.table.costs[self.best].values()]
+        by_median = math.isclose(float(np.median(whole)), value)
+        return bool(costs.mean() <= value or (by_median and np.median(costs) <= value))
 
     def elites(self, survivors: Callable[[Floats], Mask]) -> list[int]:
         """The rivals that the test cannot tell from the best, best first."""
@@ -136,7 +168,7 @@ class Stream:
         if not self.rivals and found:
             # None has a finite value, so they are compared on the instances that were solved.
             known = list(self.completed)
-            values = trial_values(self.table, known, self.table.aggregates)
+            values = trial_values(self.table, known, self.table.terms.aggregates)
             order = best_first(np.array([self._minimised(own) for own in values]))
             return [known[index] for index in order[:_RIVALS_PER_OBJECTIVE]]
         return sorted(found, key=lambda c: self.completed[c][::-1])
@@ -150,20 +182,25 @@ class Stream:
         now = mean_rank(self.table, leader, list(self.table.runs[leader]), objective)
         return then / now if math.isfinite(then) else 1.0
 
-    def _unsolved(self, candidate: int) -> set[int]:
+    def unsolved(self, candidate: int) -> set[int]:
         runs = self.table.runs.get(candidate, {}).values()
         return {run.instance for run in runs if run.instance not in self.table.solved}
 
     def _complete(self, trial: TrialRecord) -> None:
         candidate = trial.candidate
         done = Completed(trial.number, self._minimised(trial.values))
-        if candidate in self.completed and done.values >= self.completed[candidate].values:
+        again = trial.stored_values != trial.values
+        if (
+            candidate in self.completed
+            and done.values >= self.completed[candidate].values
+            and not again
+        ):
             return
-        self.completed[candidate] = done
+        self.completed[candidate], self.configurations[candidate] = done, trial.configuration
         if self.best is None or done.values < self.completed[self.best].values:
             self.best = candidate
         if trial.runs:
-            for instance in self._unsolved(candidate):
+            for instance in self.unsolved(candidate):
                 self._left_out.setdefault(instance, set()).add(candidate)
         # One without a finite value must not stop a trial that could have one.
         if candidate not in self.rivals and not (trial.runs and math.inf in done.values):
@@ -172,7 +209,7 @@ class Stream:
     def _revalue(self, candidates: set[int]) -> None:
         """An instance that these failed on has been solved, so their stored values flatter."""
         for candidate in candidates:
-            (values,) = trial_values(self.table, [candidate], self.table.aggregates)
+            (values,) = trial_values(self.table, [candidate], self.table.terms.aggregates)
             done = self.completed[candidate]
             self.completed[candidate] = done._replace(
                 values=max(done.values, self._minimised(values))

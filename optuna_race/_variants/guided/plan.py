@@ -1,82 +1,34 @@
-"""Many short races that feed a model, and a long one among its favourites to close."""
+"""A search phase of short races that feed the model, and a closing phase among its favourites."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
-from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.lockstep.capping import rounded
-from optuna_race._core.lockstep.plan import RacePlan, Situation
-from optuna_race._core.variant import Evidence
-from optuna_race._variants.guided.evidence import all_gave_up, finished_slots
-from optuna_race._variants.guided.tie_break import tie_break
+from optuna_race._core.lockstep.capping import Limits, rounded
+from optuna_race._core.lockstep.plan import RacePlan, Situation, pilot_plan
+from optuna_race._core.runs.evidence import Evidence
+from optuna_race._core.runs.outage import is_suspect
+from optuna_race._model.model import Model
 
-_MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 16, 32
-_MAX_CANDIDATES = 1024
-# Races lengthen as runs accumulate, so that the model's window holds most of the evidence.
-_RUNS_PER_SLOT = 300
-_MAX_SLOTS = 64
-# Where rare runs decide, fewer slots than this show too little of a candidate. A smaller budget
-# cannot spare the candidates that longer races cost.
-_SLOTS_FOR_RARE_RUNS, _BUDGET_FOR_RARE_RUNS = 4, 600
-# The open races hold this part of the budget. One race has a small part of that, since the next
-# cannot begin before all of its runs are in.
-_LAG_SHARE = 1 / 12
-_LARGEST_RACE, _SMALLEST_RACE = 1 / 40, 1 / 80
-_LAG_PER_WORKER = 12
-_CAPPED_SHORTENING = 3
-# Of so many races, at most one goes to instances that may well be unsolvable.
-_RACES_TO_RECALL = 10
-_CLOSING_SHARE = 0.08
-_FINALISTS, _MAX_FINALISTS = 5, 16
-_SLOTS_PER_FINALIST = 30
-_MAX_CLOSING_SLOTS = 200
+_MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 10, 32
+_USUAL_SLOTS, _MAX_SLOTS, _MAX_CLOSING_SLOTS = 4, 64, 200
+# A large budget is spent in about this many races, so that the model's time stays in bounds.
+_MANY_RACES = 70
+# So many candidates take a second look at an instance, for at most this part of the runs.
+_LOOKERS, _LOOKS = 8, 0.05
+_FIRST_SURVEY = 24
+# The open races hold this part of the budget, or so many runs for each worker.
+_OVERLAP, _OVERLAP_PER_WORKER = 1 / 8, 12
+_CLOSING_SHARE, _FINALISTS, _MAX_FINALISTS = 0.12, 5, 16
 # A space is raced whole if each configuration can have this many runs.
 _RUNS_FOR_WHOLE_SPACE = 15
-# A deterministic target with so few instances runs them all in every race.
-_FEW_INSTANCES = 4
-# On two slots a tighter cap would select for luck, and hide heavy tails.
+# On a few slots a tighter cap would select for luck, and hide heavy tails.
 _SLACK = 3.0
-# The ceiling starts where the time buys this many runs.
-_FEWEST_RUNS = 256
-# It then stays at this part of the time spent, so it doubles with each race that it cuts short.
-_PART_OF_SPENT = 1 / 32
-
-
-class Advice(NamedTuple):
-    """From the model."""
-
-    favourites: list[int]
-    weights: dict[int, float]
-    """By instance, if those that make up the aggregate disagree with the others."""
-    rare_runs_decide: bool = False
-
-
-def lag(situation: Situation) -> int:
-    # Races that go round the same slots would get each other's bounds.
-    if situation.remaining is None or (situation.capped and situation.supply.deterministic):
-        return 0
-    runs = int((situation.spent + situation.remaining) * _LAG_SHARE)
-    if situation.n_workers is None:
-        return runs
-    return min(max(runs, situation.width - 1), _LAG_PER_WORKER * (situation.n_workers - 1))
-
-
-def ceiling(situation: Situation) -> float | None:
-    """Under capping, a bound for every run, from the target time; ``None`` at the cutoff.
-
-    Elites set no useful pace until one of them is fast, and finding that one with the whole cutoff
-    for each run can take all of a small budget.
-    """
-    # It rises from race to race, and a set number of races may be too few for that.
-    if situation.time_budget is None or situation.n_races is not None:
-        return None
-    capping, cutoff, spent, total = situation.time_budget
-    highest = rounded(capping, max(total / _FEWEST_RUNS, spent * _PART_OF_SPENT) + capping.min_time)
-    return highest if highest < cutoff else None
+# Under capping no search run takes more than this part of the time, or of the time spent so far.
+_PART_OF_TOTAL, _PART_OF_SPENT = 1 / 256, 1 / 32
 
 
 class Planner:
@@ -84,262 +36,311 @@ class Planner:
         self,
         situation: Situation,
         evidence: Evidence,
-        advice: Callable[[], Advice],
+        model: Callable[[], Model | None],
         rng: np.random.Generator,
     ) -> None:
-        self._now, self._evidence, self._advice, self._rng = situation, evidence, advice, rng
+        self._now, self._evidence, self._model, self._rng = situation, evidence, model, rng
         self._supply = situation.supply
         self._total = situation.spent + (situation.remaining or 0)
         self._shortest = self._supply.available(situation.first_test)
 
     def plan(self) -> RacePlan | None:
         now = self._now
+        if now.needs_pilot:
+            return pilot_plan(now, Limits(ceiling=self._ceiling()))
         races_left = math.inf if now.n_races is None else now.n_races - now.n_done
-        latest = now.open_races or now.races
-        closed, tiny = bool(latest) and latest[-1].plan.closing, self._is_tiny()
-        # Only search races overlap.
-        if now.open_races:
-            searching = now.open_races[-1].plan.kind == "race" and not closed and now.untried != 0
-            return self._search(races_left) if searching and races_left > 1 else None
-        if races_left < 1 or (now.untried == 0 and (closed or tiny)):
-            return tie_break(now, self._evidence)
-        if tiny or (races_left == 1 and not now.n_done):
-            return self._only_race()
-        if races_left > 1 and (plan := self._search(races_left)):
+        searching = races_left > 1 and now.untried != 0 and not self._fits_whole()
+        if searching and (
+            plan := self._second_look() or self._survey() or self._search(races_left)
+        ):
             return plan
-        if closed and now.remaining is not None:
-            return self._rematch() or tie_break(now, self._evidence)
-        return self._closing() if now.n_done else self._only_race()
+        if now.open_races:
+            return None
+        return self._closing(races_left) if now.n_done else self._only_race()
+
+    def _second_look(self) -> RacePlan | None:
+        """The first candidates, who differ widely, try an instance that the favourites all lost."""
+        now, evidence = self._now, self._evidence
+        first = next((race for race in now.races if race.plan.kind == "race"), None)
+        looks = [
+            r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked
+        ]
+        if first is None or now.n_races or sum(r.most_runs for r in looks) > _LOOKS * now.spent:
+            return None
+        members = [c for c in first.members if c in evidence.points][:_LOOKERS]
+        tried = [slot for race in [first, *looks] for slot in race.plan.slots]
+        known = {evidence.instance_of.get(slot) for slot in tried}
+        for slot in now.races[-1].slots if now.races[-1].plan.kind == "race" else ():
+            instance = evidence.instance_of[slot]
+            lost = all(is_suspect(evidence.runs[c][slot]) for c in evidence.by_slot[slot])
+            affordable = (now.remaining or 0) - self._reserve() > len(members)
+            if lost and affordable and instance not in known:
+                return dataclasses.replace(self._survey_of(members, [slot]), picked=[slot])
+        return None
+
+    def _survey_of(self, members: list[int], slots: list[int]) -> RacePlan:
+        elites = self._now.elites
+        return dataclasses.replace(
+            self._race(0, members, slots),
+            first_test=None,
+            parked=[c for c in elites if c not in members],
+            max_elites=len(elites),
+            kind="survey",
+            limits=Limits(None, self._ceiling()),
+            overlap=self._overlap(),
+        )
+
+    def _survey(self) -> RacePlan | None:
+        """One candidate meets many new instances, to find those that make up the value."""
+        now, evidence, supply = self._now, self._evidence, self._supply
+        latest = [*now.races[-1:], *now.open_races]
+        if not now.elites or now.n_races or now.remaining is None or not self._may_pick():
+            return None
+        if latest[-1].plan.kind != "race" or any(
+            race.plan.kind != "race" for race in now.open_races
+        ):
+            return None
+        n_surveyed = sum(len(r.plan.slots) for r in now.races if r.plan.kind == "survey")
+        share = 0.2 * self._excess().sum()
+        count = min(int(share * self._total) - n_surveyed, max(_FIRST_SURVEY, n_surveyed))
+        count = count if n_surveyed else min(_FIRST_SURVEY, self._total // 16)
+        count = min(count, supply.n_instances - now.n_seen, now.remaining - self._reserve())
+        if count < _MIN_SIZE:
+            return None
+        scout = (
+            evidence.baseline if not n_surveyed and evidence.baseline is not None else now.elites[0]
+        )
+        return self._survey_of([scout], list(range(now.n_seen, now.n_seen + count)))
+
+    def _may_pick(self) -> bool:
+        # Under a budget of time heavy instances also cost as much more as they weigh.
+        by_size = any(a.name in ("mean", "custom") for a in self._evidence.terms.aggregates)
+        return (
+            by_size
+            and self._supply.block_size == 1
+            and not self._now.by_target_time
+            and bool(self._model())
+        )
+
+    def _excess(self) -> np.ndarray:
+        """By instance, how much more than an equal share it has in the value."""
+        model = self._model()
+        assert model is not None
+        stakes = np.mean([outcome.stakes() for outcome in model.outcomes], axis=0)
+        return np.asarray((stakes - 1 / len(stakes)).clip(0))
 
     def _search(self, races_left: float) -> RacePlan | None:
-        """``None`` if it would eat into the budget of the closing race."""
-        now, time_share = self._now, None
-        size, length = self._shape()
+        """``None`` if it would eat into the budget of the closing phase."""
+        now, time_share, (size, length) = self._now, None, self._shape()
         if now.remaining is not None:
             spare = now.remaining - self._reserve()
             if races_left < math.inf:
                 share = int(spare / (races_left - 1))
                 size = now.n_candidates or max(size, min(share // length, 8 * _MAX_SIZE))
                 length = max(length, self._whole(min(share // size, _MAX_CLOSING_SLOTS)))
-            if spare < size * length:
-                if 2 * spare < size * length or spare // length < _MIN_SIZE:
-                    return None
-                size = spare // length
+            if 2 * spare < size * length or spare // length < min(size, _MIN_SIZE):
+                return None
+            size = min(size, spare // length)
             # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
             time_share = (now.spent + spare) / self._total
-        n_elites = min((1 if size < 10 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
-        plan = self._race(size, now.elites[:n_elites], length)
-        if unsolved := self._slots_to_retry(plan):
-            # A race of the model's favourites all gave up there, and others may do better.
-            plan = dataclasses.replace(plan, slots=unsolved, explores=True, slack=None)
-        else:
-            plan = dataclasses.replace(plan, slots=self._weighty(plan.slots))
-        # With one test at its end, all of a race's runs can be under way at once.
-        in_one_wave = lag(now) > 0 and not now.capped and now.n_races is None
+        n_elites = min((1 if size < 8 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
+        picked, slots = self._picked(length), self._new_slots(length)
+        slots = [slot for slot in slots if slot not in picked][: length - len(picked)]
+        # The picked ones come between the others, so that the first test sees both.
+        slots = [*slots[:1], *picked, *slots[1:]]
+        # Two open races must not both wait for one run, or timing would decide whose it is.
+        shared = {c for r in now.open_races if set(slots) & set(r.plan.slots) for c in r.members}
+        shared = {c for c in shared if not all(self._evidence.has(c, slot) for slot in slots)}
+        carried = [c for c in now.elites if c not in shared][:n_elites]
         return dataclasses.replace(
-            plan,
-            first_test=plan.max_slots if in_one_wave else plan.first_test,
+            self._race(size - len(carried), carried, slots),
+            picked=picked,
+            # Few tests keep workers busy, and one on the last slot saves nothing.
+            each_test=max(now.each_test, self._whole(length // 2)),
             min_survivors=n_elites,
             max_elites=n_elites,
-            ceiling=ceiling(now),
-            time_share=time_share,
-            leads_on=not lag(now),
+            progress=now.spent / (self._total + 1) if now.remaining is not None else 0.0,
+            limits=Limits(_SLACK, self._ceiling(), time_share),
+            overlap=self._overlap(),
         )
 
-    def _closing(self) -> RacePlan | None:
-        now, size, length = self._now, self._n_finalists(), self._supply.race_length
-        if now.remaining is not None:
-            size = min(size, max(2, now.remaining // self._shortest))
-            length = min(now.remaining // size, _MAX_CLOSING_SLOTS)
-            if length < self._supply.available(max(2, self._supply.block_size)):
-                return tie_break(now, self._evidence)
-        carried = self._with_baseline((self._advice().favourites or now.elites)[: size // 2])
-        plan = self._race(size, carried, length)
+    def _closing(self, races_left: float) -> RacePlan | None:
+        """The first such race has the model's optima. Later ones go on where it stopped."""
+        now, evidence, last = self._now, self._evidence, self._now.races[-1]
+        again, size = last.plan.closing, self._n_finalists()
+        if again and (now.remaining is None or not now.last_made_runs):
+            return None
+        remaining = size * self._supply.race_length if now.remaining is None else now.remaining
+        size = min(size, max(2, remaining // self._supply.available(2 * self._shortest)))
+        fresh = not again and races_left >= 1 and now.untried != 0
+        n_new, model = min(size // 2, remaining) if fresh else 0, self._model()
+        carried = now.elites
+        if model is not None:
+            carried = model.contenders() if again else model.ranked(model.candidates)
+        carried = carried[: size - n_new]
+        if not again and evidence.baseline is not None and evidence.baseline not in carried:
+            carried = [*carried[: max(1, len(carried) - 1)], evidence.baseline]
+        old = list(last.slots) if again else []
+
+        def price(slots: list[int]) -> int:
+            missing = sum(not evidence.has(c, slot) for c in carried for slot in slots)
+            return n_new * len(slots) + missing
+
+        while carried and price(old) > remaining:
+            carried = carried[:-1]
+        # A further race at most doubles the slots, since the doubt may soon be gone.
+        longest = len(old) + max(len(old), 8) if again else _MAX_CLOSING_SLOTS
+        slots = list(dict.fromkeys([*old, *self._new_slots(longest)]))[:longest]
+        known = evidence.shared_slots(carried) if carried else []
+        if (
+            len(known) >= _MAX_CLOSING_SLOTS
+            and not np.ptp(evidence.array(known, carried), axis=1).any()
+        ):
+            return None
+        prices = itertools.accumulate(price([slot]) for slot in slots)
+        length = sum(total <= remaining for total in prices)
+        # A winner of a deterministic target may as well finish a short list of instances.
+        alone = len(carried) + n_new < 2 and self._supply.limit != self._supply.race_length
+        if (
+            alone
+            or not price(slots[:length])
+            or length < min(max(2, self._supply.block_size), len(slots))
+        ):
+            return None
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
-        wave = max(1, length // 2 // now.each_test) * now.each_test
-        plan = self._to_the_end(plan, max(now.first_test, wave))
-        # So would capping.
-        n_new = size - len(carried)
-        return dataclasses.replace(plan, n_new=n_new, each_test=wave, slack=None)
+        wave = max(1, (length - len(old)) // 2 // now.each_test) * now.each_test
+        slots = slots[:length] if now.remaining is None else slots
+        plan = self._to_the_end(n_new, carried, slots, max(now.first_test, len(old) + wave))
+        return dataclasses.replace(plan, each_test=wave, kind="race" if fresh else "final")
 
     def _only_race(self) -> RacePlan:
-        """For a space, a budget or a number of races too small for a model to help."""
-        now, size = self._now, self._now.usual_size
+        """For a space, a budget or a number of races too small for a search."""
+        now, size, length = self._now, self._now.usual_size, self._supply.race_length
         if now.remaining is not None:
             price = self._supply.available(max(now.first_test, math.isqrt(now.remaining) // 2))
-            size = min(max(1, now.remaining // price), now.n_candidates or _MAX_CANDIDATES)
-        if now.untried and self._is_tiny():
+            size = min(max(1, now.remaining // price), now.n_candidates or 1024)
+            length = _MAX_CLOSING_SLOTS
+        if now.untried and self._fits_whole():
             size = len(self._evidence.points) + now.untried
-        plan = self._to_the_end(
-            self._race(size, now.elites, self._supply.race_length), now.first_test
-        )
-        return dataclasses.replace(plan, max_elites=self._n_finalists())
+        slots = self._new_slots(length)
+        plan = self._to_the_end(max(1, size - len(now.elites)), now.elites, slots, now.first_test)
+        return dataclasses.replace(plan, limits=Limits(_SLACK))
 
-    def _rematch(self) -> RacePlan | None:
-        """What a closing race left over buys challengers, who must meet its slots."""
-        now, last = self._now, self._now.races[-1]
-        n_new = min((now.remaining or 0) // max(1, len(last.slots)), _FINALISTS)
-        if not n_new or not last.slots:
-            return None
-        by_slot, baseline = self._evidence.by_slot, self._evidence.baseline
-        baseline_met = all(baseline in by_slot[slot] for slot in last.slots)
+    def _to_the_end(
+        self, n_new: int, carried: list[int], slots: list[int], first_test: int
+    ) -> RacePlan:
+        """The runs that losers save go to the others, until one is left or the budget is spent."""
         return dataclasses.replace(
-            last.plan,
-            n_new=n_new,
-            slots=list(last.slots),
-            max_slots=len(last.slots),
-            n_seen=now.n_seen,
-            carried=self._with_baseline(now.elites) if baseline_met else now.elites,
-            protected_slots=len(last.slots),
-            min_slots=len(last.slots),
+            self._race(n_new, carried, slots),
+            first_test=min(first_test, len(slots)),
+            min_survivors=1,
             max_elites=self._n_finalists(),
-            kind="race",
-            repeats=True,
+            progress=1.0,
+            limits=Limits(slack=None),
         )
 
-    def _with_baseline(self, carried: list[int]) -> list[int]:
-        if (baseline := self._evidence.baseline) is None or baseline in carried:
-            return carried
-        return [*carried[:1], baseline, *carried[1:]]
-
-    def _race(self, size: int, carried: list[int], length: int) -> RacePlan:
-        now, supply, length = self._now, self._supply, self._supply.available(length)
-        if now.untried is not None:
-            size = min(size, len(self._evidence.points) + now.untried)
-        # A slot that was begun and not met has used up one race's time, and would do so again.
-        start = now.n_seen
-        while now.width == 1 and start in self._evidence.by_slot:
-            start += supply.block_size
-        slots = list(range(start, start + length))
-        if supply.limit is not None:
-            # There is one pass of slots, so go round it.
-            met = [
-                *(race.slots for race in now.races[-2:]),
-                *(r.plan.slots for r in now.open_races),
-            ]
-            start = next((own[-1] + 1 for own in reversed(met) if own), 0)
-            slots = [(start + step) % supply.limit for step in range(length)]
+    def _race(self, n_new: int, carried: list[int], slots: list[int]) -> RacePlan:
+        now = self._now
         return RacePlan(
-            n_new=max(1, size - len(carried)),
+            n_new=n_new,
             slots=slots,
-            max_slots=length,
+            max_slots=len(slots),
             n_seen=now.n_seen,
-            first_test=min(now.first_test, length),
+            first_test=min(now.first_test, len(slots)),
             each_test=now.each_test,
             carried=carried,
-            progress=now.spent / (self._total + 1),
-            slack=_SLACK,
             repeats=True,
         )
 
-    def _weighty(self, slots: list[int]) -> list[int]:
-        """Give half of a race to the instances that make up the aggregate, if they disagree."""
-        now, n_kept = self._now, (len(slots) + 1) // 2
-        # Under a budget of time such instances also cost as much more as they weigh.
-        if self._supply.block_size > 1 or now.by_target_time or len(slots) < 2:
-            return slots
-        weights = self._advice().weights
-        if not weights or len(slots) == self._supply.limit:
-            return slots
-        shares = np.array(list(weights.values()))
-        drawn = self._rng.choice(list(weights), len(slots) - n_kept, p=shares / shares.sum())
-        return self._ending_with(slots, drawn.tolist())
+    def _new_slots(self, count: int) -> list[int]:
+        now, supply, start = self._now, self._supply, self._now.n_seen
+        if supply.limit is None:
+            # A slot that was begun and not met has used up one race's time, and would do so again.
+            while start in self._evidence.by_slot:
+                start += supply.block_size
+            return list(range(start, start + count))
+        # There is one pass of slots, so go round it.
+        met = [(r.slots or r.plan.slots, r.plan.picked) for r in [*now.races[-2:], *now.open_races]]
+        own = [slot for slots, picked in met for slot in slots if slot not in picked]
+        start = own[-1] + 1 if own else 0
+        return [(start + step) % supply.limit for step in range(supply.available(count))]
 
-    def _slots_to_retry(self, plan: RacePlan) -> list[int]:
-        """With instances that nobody has solved, and that no even spread of candidates has met."""
-        now, evidence = self._now, self._evidence
-        races = [*now.races[-_RACES_TO_RECALL:], *now.open_races]
-        spread = [race for race in races if race.plan.explores or not race.n_known]
-        if self._supply.block_size > 1 or any(race.plan.explores for race in spread):
+    def _picked(self, length: int) -> list[int]:
+        """Earlier slots, as far as some instances move the value more than the others do."""
+        now, evidence, model = self._now, self._evidence, self._model()
+        if not model or not self._may_pick():
             return []
-        tried = {now.instance_of(slot) for race in spread for slot in race.plan.slots}
-        lost = [s for race in now.races[-2:] for s in race.slots if all_gave_up(evidence, s)]
-        instances = [i for i in dict.fromkeys(map(now.instance_of, lost)) if i not in tried]
-        instances = [i for i in instances if next(finished_slots(evidence, i), None) is None]
-        slots = self._ending_with(plan.slots, instances[: max(1, len(plan.slots) // 2)])
-        return slots if instances else []
-
-    def _ending_with(self, slots: list[int], instances: list[int]) -> list[int]:
-        """As many slots, with some replaced by those of these instances."""
-        now, n_kept = self._now, len(slots) - len(instances)
-        kept, start = slots[:n_kept], 0 if self._supply.limit else slots[0] + n_kept
-        for instance in instances:
-            slot = next(s for s in count(start) if now.instance_of(s) == instance)
-            if self._supply.limit is None:
-                kept.append(slot)
-                start = slot + 1
-            else:
-                # The last slot says where the next race goes on.
-                kept.insert(0, slot)
-        return kept if len(set(kept)) == len(slots) else slots
-
-    def _to_the_end(self, plan: RacePlan, first_test: int) -> RacePlan:
-        """The runs that losers save go to the others, until one is left or the budget is spent."""
-        longest = plan.max_slots if self._now.remaining is None else _MAX_CLOSING_SLOTS
-        longest, slots = self._supply.available(longest), plan.slots
-        if (limit := self._supply.limit) is not None:
-            slots = [(slots[0] + step) % limit for step in range(longest)]
-        return dataclasses.replace(
-            plan,
-            slots=slots,
-            max_slots=longest,
-            first_test=min(first_test, longest),
-            min_slots=min(plan.max_slots, self._supply.race_length),
-            min_survivors=1,
-            closing=True,
-        )
+        excess = self._excess()
+        count = min(int(1.3 * length * excess.sum() + self._rng.random()), length - 1)
+        if count < 1 or length == self._supply.limit:
+            return []
+        # Many runs on one instance would tune for its whims.
+        excess /= (1 + np.bincount(model.sample.instance_of[model.sample.slot]) / 15) ** 2
+        busy = {slot for race in now.open_races for slot in race.plan.slots}
+        picked: list[int] = []
+        for instance in self._rng.choice(model.sample.instances, count, p=excess / excess.sum()):
+            free = sorted(evidence.solved[instance] - busy - set(picked))
+            picked += self._rng.choice(free, 1).tolist() if free else []
+        return picked
 
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
-        now, limit = self._now, self._supply.limit
-        size = min(max(_USUAL_SIZE, now.spent // 400), _MAX_SIZE)
+        now, runs = self._now, self._total / _MANY_RACES
+        length = int(min(max(_USUAL_SLOTS, math.sqrt(runs / 3), runs / _MAX_SIZE), _MAX_SLOTS))
         if not now.n_done:
-            size = max(24, 2 * now.n_parameters)
-        size = size * min(self._evidence.n_objectives + 1, 4) // 2
-        length = min(now.spent // _RUNS_PER_SLOT, _MAX_SLOTS)
-        if now.remaining is not None:
-            size = min(size, max(_MIN_SIZE, self._total // (6 * self._shortest)))
-        size = now.n_candidates or size
-        if now.remaining is not None and lag(now):
-            # Running ahead, the model must draw at least as fast as the workers finish.
-            fewest = max(self._total * _SMALLEST_RACE, min(now.width, self._total * _LARGEST_RACE))
-            length = int(
-                min(max(length, fewest / size), self._total * _LARGEST_RACE / size, _MAX_SLOTS)
-            )
-            # Bounds make a race wait for each of its slots, so short races keep more workers busy.
-            length //= _CAPPED_SHORTENING if now.capped else 1
-        if limit is not None and limit <= _FEW_INSTANCES:
-            return size, limit
+            length = 2
+        if self._supply.limit is not None and self._supply.limit <= _USUAL_SLOTS:
+            length = self._supply.limit
         length = max(self._shortest, self._whole(length))
-        free = now.n_done and not now.n_candidates and not now.capped and size >= _USUAL_SIZE
-        too_short = length < _SLOTS_FOR_RARE_RUNS and self._total >= _BUDGET_FOR_RARE_RUNS
-        if free and too_short and self._advice().rare_runs_decide:
-            return size // 2, self._whole(2 * length)
-        return size, length
+        size = min(max(_USUAL_SIZE, int(runs / length)), _MAX_SIZE)
+        if not now.n_done:
+            size = max(16, int(0.4 * now.n_parameters))
+        size = size * min(self._evidence.n_objectives + 1, 4) // 2
+        if now.remaining is not None:
+            size = min(size, max(_MIN_SIZE, self._total // (6 * length)))
+        return now.n_candidates or size, length
+
+    def _overlap(self) -> int:
+        now = self._now
+        # Races that go round the same slots would get each other's bounds.
+        if now.remaining is None or (now.capped and self._supply.deterministic):
+            return 0
+        runs = int(max(0, self._total - 300) * _OVERLAP)
+        if now.n_workers is None:
+            return runs
+        return min(max(runs, now.width - 1), _OVERLAP_PER_WORKER * (now.n_workers - 1))
+
+    def _ceiling(self) -> float | None:
+        """Elites set no useful pace until one is fast, and finding it must not take for ever."""
+        # It rises from race to race, and a set number of races may be too few for that.
+        if self._now.time_budget is None or self._now.n_races is not None:
+            return None
+        capping, cutoff, spent, total = self._now.time_budget
+        highest = max(total * _PART_OF_TOTAL, spent * _PART_OF_SPENT) + capping.min_time
+        return highest if (highest := rounded(capping, highest)) < cutoff else None
 
     def _whole(self, n_slots: int) -> int:
         block = self._supply.block_size
         return self._supply.available(n_slots // block * block)
 
     def _n_finalists(self) -> int:
-        affordable = int(_CLOSING_SHARE * self._total / _SLOTS_PER_FINALIST)
+        affordable = int(math.sqrt(_CLOSING_SHARE * self._total / 6))
         count = min(max(_FINALISTS, affordable), _MAX_FINALISTS) * self._evidence.n_objectives
-        return min(count, self._now.n_candidates or _MAX_CANDIDATES)
+        return min(count, self._now.n_candidates or count)
 
     def _reserve(self) -> int:
-        finalists = self._n_finalists()
+        finalists, limit = self._n_finalists(), self._supply.limit
         wanted = _CLOSING_SHARE * self._total * min(self._evidence.n_objectives, 2)
-        least = min(finalists * (self._shortest + 2), self._total / 4)
+        # Finalists of a deterministic target should meet every instance.
+        least = min(finalists * (limit or self._shortest + 2), self._total / 4)
         return int(min(max(wanted, least), finalists * self._supply.available(_MAX_CLOSING_SLOTS)))
 
-    def _is_tiny(self) -> bool:
+    def _fits_whole(self) -> bool:
         now = self._now
-        if now.untried is None or (now.untried and now.n_done):
+        if now.untried is None or now.n_done:
             return False
         size = len(self._evidence.points) + now.untried
         if now.remaining is None:
             return size <= now.usual_size
-        if size <= _USUAL_SIZE:
-            return size * self._shortest <= self._total
-        runs = size * self._supply.available(_RUNS_FOR_WHOLE_SPACE)
-        return not now.n_done and runs <= self._total
+        each = self._shortest if size <= _MAX_FINALISTS else _RUNS_FOR_WHOLE_SPACE
+        return size * self._supply.available(each) <= self._total

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from optuna_race._core.draws import Draw, Key, at_point
+from optuna_race._core.runs.evidence import Evidence
+from optuna_race._core.runs.values import priced, values_of
 from optuna_race._core.statistics.ranks import Floats, Mask, mean_ranks
-from optuna_race._core.variant import DrawSource, Evidence, Role, Round, TrialRules
-from optuna_race._variants.guided.winner import best_by_value
+from optuna_race._core.variant import DrawSource, Role, Round, TrialRules
 
 SCOUT, CHALLENGER = "scout", "challenger"
 # Scouts get this many runs for each one that a challenger may take.
@@ -27,7 +28,7 @@ class Roles(TrialRules):
     """Gives each trial its role, from what the finished ones show of the objective."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.by_value = any(aggregate.name != "rank" for aggregate in evidence.aggregates)
+        self.by_value = any(aggregate.name != "rank" for aggregate in evidence.terms.aggregates)
         self._evidence = evidence
         self._raced: set[Key] = set()
         """The configurations that went further than scouts do."""
@@ -67,7 +68,7 @@ class Roles(TrialRules):
     ) -> tuple[Iterator[Draw], set[Key] | None]:
         if role is not None and role.name == CHALLENGER:
             # It may be an earlier scout.
-            return source.draws(round_._replace(closing=True)), self._raced
+            return source.draws(round_._replace(progress=1.0)), self._raced
         if role is None or round_.number == 0:
             return source.draws(round_), None
         # A race's scouts are drawn together, which costs little more than drawing one.
@@ -85,7 +86,9 @@ class Roles(TrialRules):
     ) -> str | None:
         if role is None or not _is_scout(role):
             # A test on ranks must not stop the best by the aggregate.
-            if self.by_value and best_by_value(costs[:, :, None], self._evidence)[-1]:
+            signs, aggregates, *_ = self._evidence.terms
+            values = signs[0] * values_of(priced(costs[:, :, None]), signs, aggregates)[:, 0]
+            if self.by_value and values.argmin() == len(values) - 1:
                 return None
             return super().verdict(role, number, costs, test)
         return None if _stays_ahead(costs, role.quota, number) and test()[-1] else "was outranked"

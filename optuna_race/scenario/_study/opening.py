@@ -13,6 +13,7 @@ from optuna.storages import BaseStorage
 
 from optuna_race._analysis.results import runs
 from optuna_race._study import stored
+from optuna_race._study.joining import differences
 from optuna_race._study.journal import open_journal
 from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store
@@ -130,8 +131,9 @@ def _checked(scenario: Scenario, study: optuna.Study) -> Scenario:
 def _check_setup(scenario: Scenario, search: SearchSetup, attrs: Mapping[str, Any]) -> None:
     """`optimize` would refuse too, but with advice for Python."""
     if stored.SETUP in attrs:
-        setup = problem_of(scenario.objective).setup(stored.LOCK_STEP, search.variant, 0)
-        if difference := next(stored._differences(attrs[stored.SETUP], setup), None):
+        problem = problem_of(scenario.objective)
+        setup = problem.setup(stored.LOCK_STEP, search.variant, 0, problem.terms([1.0]))
+        if difference := next(differences(attrs, setup), None):
             raise StudyDiffers(difference)
 
 

@@ -1,14 +1,13 @@
 """Candidates as rows of unit coordinates, with NaN for inactive parameters, and their features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from optuna_race._core.runs.table import Axis, Point
-from optuna_race._core.statistics.ranks import Floats, Mask
+from optuna_race._core.statistics.ranks import Floats, Indices, Mask
 
 _N_CURVES = 4
 _CURVE_LENGTH_SCALE = 0.3
@@ -16,6 +15,8 @@ _GRID = 2000
 # Two levels of a categorical lie about as far apart as two thirds of a numeric range.
 _LEVEL_WEIGHT = 0.45
 _MAX_PARENTS = 3
+# A default is often special, so leaving it has an effect of its own.
+_CHANGE_WEIGHT = 0.3
 
 
 class Features(NamedTuple):
@@ -23,7 +24,8 @@ class Features(NamedTuple):
     """For distances between whole configurations."""
     curves: Floats
     """For the effect of each parameter on its own; zero where it is inactive."""
-    rows: Floats | None = None
+    hints: Floats
+    """The scores that earlier studies predict."""
 
 
 class Condition(NamedTuple):
@@ -39,15 +41,21 @@ class Condition(NamedTuple):
 class Layout:
     """The columns of a space, and what the points so far reveal of its conditions."""
 
-    def __init__(self, axes: Mapping[str, Axis], points: Sequence[Point]) -> None:
-        self.names = sorted(axes)
-        self.rows: Floats = np.array([[p.get(name, np.nan) for name in self.names] for p in points])
+    def __init__(
+        self,
+        axes: Mapping[str, Axis],
+        points: Sequence[Point],
+        baseline: Point,
+        hints: Sequence[Callable[[list[str], Floats], Floats]] = (),
+    ) -> None:
+        self.names, self._hints = sorted(axes), hints
+        self.rows, self.origin = self.rows_of(points), self.rows_of([baseline])[0]
         self.n_choices = np.array([0 if axes[n].ordered else axes[n].levels for n in self.names])
         self.ordered = np.flatnonzero(self.n_choices == 0)
         self._level_owner = np.repeat(np.arange(len(self.names)), self.n_choices)
         self._level = np.concatenate([np.arange(count) for count in self.n_choices])
         self.position_owner = np.concatenate([self.ordered, self._level_owner])
-        self.curve_owner = np.concatenate([np.repeat(self.ordered, _N_CURVES), self._level_owner])
+        self.curve_owner = np.concatenate([np.repeat(self.ordered, _N_CURVES), self.position_owner])
         self.known = self.features(self.rows)
         self._conditions = self._infer_conditions()
         self._steps: dict[int, Floats] = {}
@@ -57,6 +65,13 @@ class Layout:
                 # Steps on a log scale are uneven, so only the points can tell where they lie.
                 if len(seen := np.unique(values[~np.isnan(values)])) == levels:
                     self._steps[int(column)] = seen
+
+    def rows_of(self, points: Sequence[Point]) -> Floats:
+        return np.array([[point.get(name, np.nan) for name in self.names] for point in points])
+
+    def changes(self, rows: Floats) -> Mask:
+        """From the baseline. A parameter that a change switches on or off is no further one."""
+        return np.asarray(np.abs(rows - self.origin) > 1e-9)
 
     def children(self, column: int) -> list[int]:
         """The columns that this one switches on and off."""
@@ -80,18 +95,24 @@ class Layout:
 
     def features(self, rows: Floats) -> Features:
         active = ~np.isnan(rows)
-        numbers = np.where(active, rows, 0.5)[:, self.ordered].clip(0, 1)
+        changed = self.changes(rows)
+        # Where a parameter is off, it is as the user has it.
+        filled = np.where(active, rows, self.origin)
+        active = ~np.isnan(filled)
+        numbers = np.where(active, filled, 0.5)[:, self.ordered].clip(0, 1)
         curves = _curves()[np.rint(numbers * _GRID).astype(int)] * active[:, self.ordered, None]
         owner = self._level_owner
-        one_hot = (self._levels(rows)[:, owner] == self._level) - 1 / self.n_choices[owner]
+        one_hot = (self._levels(filled)[:, owner] == self._level) - 1 / self.n_choices[owner]
         one_hot *= _LEVEL_WEIGHT * active[:, owner]
+        jumps = _CHANGE_WEIGHT * changed[:, self.ordered]
+        hints = [hint(self.names, rows) for hint in self._hints]
         return Features(
             np.hstack([numbers - 0.5, one_hot]),
-            np.hstack([curves.reshape(len(rows), -1), 2 * one_hot]),
-            rows,
+            np.hstack([curves.reshape(len(rows), -1), jumps, 2 * one_hot]),
+            np.hstack([np.empty((len(rows), 0)), *hints]),
         )
 
-    def _levels(self, rows: Floats) -> NDArray[np.intp]:
+    def _levels(self, rows: Floats) -> Indices:
         return np.asarray(np.fmax(rows, 0) * self.n_choices, dtype=np.intp)
 
     def _infer_conditions(self) -> list[Condition]:
@@ -104,9 +125,7 @@ class Layout:
         levels = self._levels(self.rows)
         return [c for group in siblings.values() for c in self._explain(group, active, levels)]
 
-    def _explain(
-        self, children: list[int], active: Mask, levels: NDArray[np.intp]
-    ) -> list[Condition]:
+    def _explain(self, children: list[int], active: Mask, levels: Indices) -> list[Condition]:
         """The few parents whose values tell best where ``children`` are off."""
         on = active[:, children[0]]
         parents = np.flatnonzero(active[on].all(axis=0) & active[~on].any(axis=0))

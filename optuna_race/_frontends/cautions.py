@@ -6,8 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_race._core.log import Wording, logger
-from optuna_race._core.runs.aggregates import Aggregate
+from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import RunTable
+from optuna_race._model.model import can_model
+from optuna_race._model.regression import rough_levels
+from optuna_race._model.sample import sample_of, window
 
 # Ties are judged early, since candidates become alike as the search narrows.
 _FIRST_LOOK = 60
@@ -26,15 +29,12 @@ _OTHER_AGGREGATES = Wording(
 class Cautions:
     """Each is given once at most."""
 
-    def __init__(
-        self, table: RunTable, aggregates: Sequence[Aggregate], names: Sequence[str]
-    ) -> None:
+    def __init__(self, n_runs: int, names: Sequence[str]) -> None:
         self._names = names
-        self._ties_pending = table.n_runs < _FIRST_LOOK
-        self._means = [index for index, found in enumerate(aggregates) if found.name == "mean"]
-        self._next_look = max(_FIRST_LOOK, table.n_runs + 1)
+        self._ties_pending, self._sizes_pending = n_runs < _FIRST_LOOK, True
+        self._next_look = max(_FIRST_LOOK, n_runs + 1)
 
-    def check(self, table: RunTable, ending: bool = False) -> None:
+    def check(self, table: Evidence, ending: bool = False) -> None:
         if table.n_runs < self._next_look and not ending:
             return
         self._next_look = 2 * table.n_runs
@@ -42,9 +42,10 @@ class Cautions:
             self._ties_pending = False
             _check_ties(table)
         met_enough = ending or len(table.solved) >= min(len(self._names), _MANY_INSTANCES)
-        for objective in self._means if met_enough else ():
+        means = [i for i, found in enumerate(table.terms.aggregates) if found.name == "mean"]
+        for objective in means if met_enough and self._sizes_pending and can_model(table) else ():
             if found := _dominant(table, objective, len(self._names)):
-                self._means = []
+                self._sizes_pending = False
                 names = " and ".join(repr(self._names[instance]) for instance in found[0])
                 logger.warning(
                     "About %s of the mean cost comes from %s, so the winner will suit that above "
@@ -73,12 +74,21 @@ def _check_ties(table: RunTable) -> None:
         )
 
 
-def _dominant(table: RunTable, objective: int, n_instances: int) -> tuple[list[int], float] | None:
+def _dominant(table: Evidence, objective: int, n_instances: int) -> tuple[list[int], float] | None:
     """The one or two instances that make up most of the mean, and their share."""
-    sizes = {}
-    for instance, slots in table.solved.items():
-        costs = table.array([slot := max(slots)], table.by_slot[slot])[0, :, objective]
-        sizes[instance] = abs(float(np.median(costs[np.isfinite(costs)])))
+    sample = sample_of(table, window(table))
+    costs = np.abs(sample.costs[:, objective])
+    if not (known := costs > 0).any():
+        return None
+    # The first instances meet worse candidates than the later ones, which is no fault of theirs.
+    levels, errors = rough_levels(sample, np.log(np.where(known, costs, 1)), known.astype(float))
+    counts = np.bincount(sample.instance_of[sample.slot], known)
+    totals = np.bincount(sample.instance_of, levels * np.bincount(sample.slot, known))
+    levels = totals / np.maximum(counts, 1.0)
+    # Nor is the luck of their few runs.
+    doubt = 2 * errors[known].std() / np.sqrt(np.maximum(counts, 1))
+    levels -= (levels - np.median(levels)).clip(-doubt, doubt)
+    sizes = dict(zip(sample.instances, np.exp(levels - levels.max()).tolist(), strict=True))
     largest = sorted(sizes, key=lambda instance: -sizes[instance])
     for count in (2, 1):
         top, rest = ([sizes[i] for i in part] for part in (largest[:count], largest[count:]))

@@ -1,0 +1,220 @@
+"""A lock-step study, opened for tuning: it says which run to make, and takes in what came of it."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from optuna import Study
+
+from optuna_race._analysis.changes import changes
+from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
+from optuna_race._core.draws import Configuration
+from optuna_race._core.lockstep.budget import Budget
+from optuna_race._core.lockstep.capping import Capping
+from optuna_race._core.lockstep.dispatch import Request
+from optuna_race._core.lockstep.entrants import Entrant
+from optuna_race._core.lockstep.scheduler import Scheduler, Tuning
+from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.log import Wording, logger
+from optuna_race._core.runs.seeds import Purpose, generator
+from optuna_race._core.runs.table import Run
+from optuna_race._frontends.hooks import Callbacks, StudyHooks
+from optuna_race._frontends.messages import announce_changes, announce_winners
+from optuna_race._frontends.results import Results
+from optuna_race._frontends.rules import method_of, rule_of, schedule_of
+from optuna_race._frontends.sampler import RaceSampler
+from optuna_race._study import stored
+from optuna_race._study.coordinates import axis_of
+from optuna_race._study.given import Enqueued, configuration_of, hinted, stored_baseline
+from optuna_race._study.joining import join
+from optuna_race._study.optuna_internals import Store
+from optuna_race._study.problem import Problem, problem_of
+from optuna_race._study.reader import StudyReader, signs_of
+from optuna_race._study.warm_start import WarmStart, checked_studies
+from optuna_race._study.writer import StudyWriter
+from optuna_race._workers.target import Job, Outcome, RunContext, own_copy
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Those of ``optimize`` that are not about workers. They are checked before any write."""
+
+    study: Study
+    objective: Any
+    max_runs: int | None
+    n_races: int | None
+    timeout: float | None
+    max_target_time: float | None
+    capping: bool | Capping
+    run_ahead: bool
+    callbacks: Iterable[Callable[..., None]]
+    n_retries: int
+    baseline: Mapping[str, Any] | None
+    warm_start: Study | Iterable[Study] | None
+
+    def __post_init__(self) -> None:
+        self.sampler, self.problem = _checked_sampler(self.study), problem_of(self.objective)
+        problem, baseline = self.problem, self.baseline
+        self.terms, self.rule = problem.terms(signs_of(self.study)), rule_of(self.study.pruner)
+        self.budget = self._budget()
+        if self.capping and problem.cutoff is None:
+            raise ValueError(
+                "`capping` needs a run-time objective: give the RaceObjective a `cutoff`."
+            )
+        check_count("n_retries", self.n_retries, minimum=0)
+        self.listeners = Callbacks(self.callbacks)
+        self.present = (
+            None if baseline is None else configuration_of(baseline, problem.space, "baseline")
+        )
+        self.earlier_studies = checked_studies(self.warm_start, self.study)
+
+    def _budget(self) -> Budget:
+        max_runs, n_races, target_time = self.max_runs, self.n_races, self.max_target_time
+        check_optional_count("max_runs", max_runs)
+        check_optional_count("n_races", n_races)
+        check_optional_positive("max_target_time", target_time)
+        check_optional_positive("timeout", self.timeout)
+        limits = max_runs and int(max_runs), n_races and int(n_races), target_time, self.timeout
+        if limits == (None, None, None, None):
+            raise ValueError(
+                "The race needs a budget. Pass `max_runs` (1000 is a fair start), `n_races`, "
+                "`max_target_time` or `timeout`."
+            )
+        if target_time is not None and target_time < (self.problem.cutoff or 0):
+            raise ValueError(
+                f"`max_target_time`={target_time} does not cover one run with the cutoff "
+                f"{self.problem.cutoff}. Raise the budget or lower the cutoff."
+            )
+        start = time.monotonic()
+        return Budget(*limits, lambda: time.monotonic() - start)
+
+
+class OpenTuning:
+    """The caller holds the study's lock."""
+
+    def __init__(
+        self,
+        options: Options,
+        stop_requested: Callable[[], bool],
+        n_workers: int,
+    ) -> None:
+        study, problem, terms = options.study, options.problem, options.terms
+        self.problem, self.writer = problem, StudyWriter(Store(study), terms.signs)
+        self._study, self._configs = study, dict[int, Any]()
+        settings = options.sampler._settings
+        setup = problem.setup(stored.LOCK_STEP, settings.variant.name, settings.seed, terms)
+        if (seed := join(self.writer, problem, setup)) != settings.seed and options.sampler._seeded:
+            logger.warning(f"This study goes on with its own seed {seed}, not {settings.seed}.")
+        settings = settings._replace(seed=seed)
+        method = method_of(study, terms.aggregates)
+        self.writer.update(stored.METHOD, method | {"budget": stored.budget_record(options.budget)})
+        self._read_state(seed)
+        state, reader = self.state, self._reader
+        self.results = Results(problem, self.writer, state.table)
+        if options.present is not None and options.present.key != reader.baseline:
+            self.writer.set(stored.BASELINE, dict(options.present.key))
+        self._enqueued = Enqueued(self.writer, state, problem.space, seed)
+        self._baseline = baseline = options.present or _earlier_baseline(reader, state, problem)
+        problem.space.baseline = baseline.params if baseline else {}
+        warm = WarmStart(self.writer, problem.space, settings, baseline)
+        warm.take_over(options.earlier_studies)
+        foreign = hinted(reader.hints, terms.signs, problem.space, seed) + warm.best()
+        self._hooks = StudyHooks(
+            study,
+            state,
+            problem,
+            options.listeners,
+            given=lambda: self._enqueued.entrants() + [Entrant(found) for found in foreign],
+            stop_requested=stop_requested,
+            forget=lambda candidate: self._configs.pop(candidate, None),
+            max_runs=options.max_runs,
+        )
+        first_test, each_test = schedule_of(study, settings, problem.supply.block_size)
+        capping = options.capping
+        tuning = Tuning(
+            settings=settings,
+            space=problem.space,
+            supply=problem.supply,
+            slots=problem.slots(seed),
+            terms=terms,
+            rule=options.rule,
+            first_test=first_test,
+            each_test=each_test,
+            budget=options.budget,
+            capping=capping if isinstance(capping, Capping) else Capping() if capping else None,
+            baseline=baseline,
+            earlier=warm.earlier(),
+            n_parameters=problem.n_parameters,
+            n_workers=n_workers,
+            run_ahead=options.run_ahead,
+            exclusive=problem.exclusive,
+        )
+        self.scheduler = Scheduler(state, tuning, self._hooks)
+        self._n_runs_before = state.table.n_runs
+
+    def job(self, request: Request) -> Job:
+        candidate = request.candidate
+        if candidate not in self._configs:
+            params = self.state.configurations[candidate].params
+            config = self.problem.space.config(params, f"trial {candidate}", candidate)
+            # `suggest` may return one object again and again, and refill it.
+            self._configs[candidate] = own_copy(config)
+        context = RunContext(candidate, request.instance, request.bound)
+        return Job(self._configs[candidate], request.seed, context, request.slot)
+
+    def run_of(self, request: Request, job: Job, outcome: Outcome) -> Run:
+        trial = self.state.trial_of[request.candidate]
+        return self.results.settle(job, outcome, trial, request.race, quietly=request.probe)
+
+    def conclude(self, load: str = "") -> None:
+        """Say how the study has ended."""
+        state, has_run = self.state, self.state.table.n_runs > self._n_runs_before
+        if state.excluded and not state.elites:
+            raise ValueError(
+                "`suggest` no longer allows any of this study's elites "
+                f"({self._reader.why_excluded}), and the budget leaves no room for another race. "
+                "Raise the budget, or undo the change."
+            )
+        if n_waiting := len(self._enqueued.entrants()):
+            what = Wording("enqueued trial(s)", "configuration(s) of configurationsFile")
+            logger.warning("%d %s wait for a larger budget.", n_waiting, what)
+        self._hooks.cautions.check(self.scheduler.evidence, ending=has_run)
+        explained = lambda: changes(self._study)  # noqa: E731
+        announce_winners(state, self._baseline, load, self.problem.naming, explained)
+
+    def _read_state(self, seed: int) -> None:
+        space, writer = self.problem.space, self.writer
+        space.forget()
+        self._reader = reader = StudyReader(self._study, space)
+        self.state = state = reader.race_state(writer)
+        for configuration in state.configurations.values():
+            writer.check_kinds(configuration.distributions)
+        surveyed = space.survey(generator(seed, Purpose.SURVEY))
+        writer.check_kinds(surveyed)
+        state.table.axes |= {n: axis_of(n, found, space.ordinals) for n, found in surveyed.items()}
+        announce_changes(reader)
+        writer.set_excluded(reader.excluded)
+        writer.claim_trials()
+
+
+def _earlier_baseline(
+    reader: StudyReader, state: RaceState, problem: Problem
+) -> Configuration | None:
+    lost = {state.configurations[candidate].key for candidate in state.excluded}
+    if reader.baseline in lost and reader.baseline not in state.raced:
+        logger.warning("The stored baseline is set aside: it has left the search space.")
+        return None
+    return stored_baseline(reader.baseline, problem.space)
+
+
+def _checked_sampler(study: Study) -> RaceSampler:
+    if not isinstance(study, Study):
+        raise TypeError(f"The first argument must be an Optuna study, but is {study!r:.80}.")
+    if not isinstance(study.sampler, RaceSampler):
+        raise ValueError(
+            f"A lock-step race cannot use {type(study.sampler).__name__}. Pass "
+            "`sampler=optuna_race.RaceSampler()` to `create_study` or `load_study`, or keep your "
+            "sampler and call `study.optimize(objective)`."
+        )
+    return study.sampler

@@ -1,0 +1,1 @@
+"""The one model of the runs. The search, the winner, estimates and figures all ask it."""

@@ -1,0 +1,33 @@
+"""What is in doubt about all candidates' values alike: the instances, and the luck of the runs."""
+
+import numpy as np
+
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._model.outcome import Outcome
+
+# So many instances as bad as the worst are taken to have gone unseen (Jeffreys' prior).
+_UNSEEN = 0.5
+# The part of a study's runs that say how a leading candidate's costs scatter.
+_TELLING = 0.15
+
+
+def with_common_doubt(outcome: Outcome, values: Floats, n_instances: int) -> Floats:
+    """From points x draws. It cancels in comparisons, so the search has no use for it."""
+    usual, rng = outcome.usual, np.random.default_rng(1)
+    if outcome.aggregate.name == "rank":
+        return values
+    n_met = len(usual.levels)
+    costs = outcome.costs(outcome.leading).reshape(-1, n_met)
+    unmet = 1 - n_met / max(n_instances, n_met)
+    n_telling = max(2.0, _TELLING * usual.measured.sum())
+    shifts = np.zeros(values.shape[1])
+    for draw in range(len(shifts)):
+        others = costs[:, rng.integers(n_met, size=n_met)].ravel()
+        others[rng.random(len(others)) < rng.gamma(_UNSEEN) / n_met] = outcome.worst
+        rows = rng.integers(len(costs), size=costs.shape)
+        luck = np.take_along_axis(costs, rows, axis=0).ravel()
+        base, *moved = usual.compress(
+            np.array([*map(outcome.value, (costs.ravel(), others, luck))])
+        )
+        shifts[draw] = np.sqrt([unmet, costs.size / n_telling]) @ (np.array(moved) - base)
+    return usual.expand(usual.compress(values) + shifts - np.median(shifts))

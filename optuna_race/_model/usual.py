@@ -1,0 +1,181 @@
+"""What a run usually costs, by its configuration and its instance.
+
+Costs become scores on a scale that is logarithmic away from 0, and whose bad end is drawn in, or
+hopeless candidates would drown what tells the good ones apart. A run that gave up is known only to
+cost more than its bound. One that is far worse than expected is a disaster, and is priced apart.
+"""
+
+import numpy as np
+from scipy import special, stats
+
+from optuna_race._core.statistics.ranks import Floats
+from optuna_race._model.process import Kernel, Posterior, Prior
+from optuna_race._model.regression import Regression, rough_levels
+from optuna_race._model.sample import Sample
+
+PRIOR = Prior(
+    (0.4, 0.5, 0.03, 0.05, 0.3),
+    (1, 1, 1.5, 1.2, 2),
+)
+_PASSES = 4
+# The scale bends at this quantile of the scores.
+_KNEE = 0.7
+# A disaster lies so many deviations of the noise, and at least of all scores, beyond what is usual.
+_FENCE, _LEAST_FENCE = 2.5, 1.2
+# Sums of costs must not overflow.
+_LARGEST = 1e300
+
+
+class Usual:
+    """Effects are in units of ``spread``, and are 0 for the average run."""
+
+    def __init__(
+        self, sample: Sample, column: int, aggregate: str, kernel: Kernel, n_steps: int
+    ) -> None:
+        costs = sample.costs[:, column].clip(-_LARGEST, _LARGEST)
+        self._sample, self._gave_up = sample, sample.gave_up & (column == 0)
+        if aggregate == "rank":
+            costs, self._gave_up = _normal_scores(sample, costs), np.zeros(len(costs), bool)
+        self.measured = ~np.isnan(costs)
+        finished = np.bincount(sample.slot, self.measured & ~self._gave_up) > 0
+        self._lost = ~finished & (np.bincount(sample.slot, self._gave_up) > 0)
+        finished = finished[sample.slot]
+        # A bound says less than a cost, and next to nothing where nobody finished.
+        weights = np.where(self._gave_up, np.where(finished, 0.6, 0.02), 1) * self.measured
+        costs = np.where(self.measured, costs, np.nanmedian(costs))
+        self.range = costs.min(), costs.max()
+        self._unit = _unit(sample, costs, weights, aggregate)
+        self._scores, self._weights = self.compress(costs), weights
+        self._levels = rough_levels(sample, self._scores, weights)[0]
+        self.spread = 1.0
+        aligned = self._aligned()
+        self.spread = max(_deviation(aligned, weights), 1e-9 * np.abs(self._scores).max(), 1e-12)
+        self._centre = float(self._levels.mean())
+
+        repeats = np.bincount(sample.instance_of)
+        levels = np.bincount(sample.instance_of, self._levels) / repeats
+        self.hardness = ((levels - levels.mean()) / (levels.std() + self.spread / 2)).clip(-3, 3)
+        loadings = np.column_stack(
+            [np.ones(len(costs)), self.hardness[sample.instance_of][sample.slot]]
+        )
+        self._loadings = loadings[:, : 1 if aggregate == "rank" or len(levels) < 2 else 2]
+        # Until instances come round again, a seed is taken to matter as much as they do.
+        n_repeats = len(self._levels) - len(levels)
+        squares = ((self._levels - levels[sample.instance_of]) ** 2).sum()
+        within = (squares + levels.var()) / (n_repeats + 1)
+        self._variances = np.array([within, levels.var(), levels.var()]) / self.spread**2
+        self._variances += (5 if aggregate == "rank" else 0.01), 0.1, 25
+        self._fit(kernel)
+        if n_steps:
+            self._fit(self.posterior.learnt(n_steps))
+
+    def compress(self, costs: Floats) -> Floats:
+        return np.asarray(np.arcsinh(costs / self._unit))
+
+    def expand(self, scores: Floats) -> Floats:
+        top = self.compress(np.abs(self.range).max()) + 5
+        return np.asarray(np.sinh(scores.clip(-top, top)) * self._unit)
+
+    def costs(self, levels: Floats, effects: Floats | float) -> Floats:
+        """Undoes the scale."""
+        excess = np.clip(effects - self._knee, 0, self._reach)
+        raw = effects - excess + self._softness * np.expm1(excess / self._softness)
+        return self.expand(levels + self.spread * raw)
+
+    def errors(self, with_disasters: bool) -> Floats:
+        """Of the better candidates' runs."""
+        effects, good = self.fitted[self._sample.who, 0], self.measured & ~self.disasters
+        better = self.measured & (effects <= np.median(effects[good]))
+        errors = self._errors - self._errors[better & good].mean()
+        errors = np.where(self.disasters, self.aligned - self.expected, errors)
+        return np.asarray(errors[better & (good | with_disasters)])
+
+    def disaster_costs(self, effect: float) -> Floats:
+        """As they would be for a candidate with this effect."""
+        runs, sample = np.flatnonzero(self.disasters), self._sample
+        effects = self.aligned[runs] - (self.expected[runs] - effect).clip(0)
+        return self.costs(self.levels[sample.instance_of[sample.slot[runs]]], effects)
+
+    def centred(self, effects: Floats, known: Floats) -> Floats:
+        """The levels have taken over what the candidates' effects have in common."""
+        return np.asarray(effects - np.tensordot(self._shares, known, 1))
+
+    def _aligned(self) -> Floats:
+        raw = (self._scores - self._levels[self._sample.slot]) / self.spread
+        best, self._knee = np.quantile(raw[self.measured], [0.03, _KNEE])
+        self._softness = 1.0 * max(self._knee - best, 0.3 * raw[self.measured].std(), 1e-12)
+        excess = np.maximum(raw - self._knee, 0)
+        softened = self._softness * np.log1p(excess / self._softness)
+        self._reach = softened[self.measured].max()
+        return np.asarray(raw - excess + softened)
+
+    def _fit(self, kernel: Kernel) -> None:
+        sample, n, noise = self._sample, len(kernel.matrix), np.sqrt(kernel.noise)
+        variances = self._variances / kernel.noise
+        regression = Regression(sample, n, self._weights, self._loadings, variances.tolist())
+        self._shares = np.bincount(sample.who, self._weights, n) / self._weights.sum()
+        fence, expected = max(_FENCE * noise, _LEAST_FENCE), None
+        for _ in range(_PASSES):
+            aligned = self.aligned = self._aligned()
+            if expected is not None:
+                beyond = ((aligned - expected) / noise).clip(-6, 6)
+                self.disasters = self.measured & ~sample.capped & (aligned - expected > fence)
+                self.disasters &= ~self._lost[sample.slot]
+                tail = np.exp(-(beyond**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(-beyond)
+                aligned = np.where(
+                    self._gave_up, np.maximum(aligned, expected + noise * tail), aligned
+                )
+                aligned = np.minimum(aligned, expected + fence)
+            scores = aligned + (self._levels - self._centre)[sample.slot] / self.spread
+            if expected is None:
+                self.posterior = Posterior(kernel, regression.observations(scores))
+            else:
+                self.posterior.observe(regression.observations(scores))
+            self.fitted = self.centred(self.posterior.fitted.T, self.posterior.fitted.T)
+            expected = regression.by_run(self.fitted.T)
+            levels = (self._centre + self.spread * x for x in regression.levels(scores - expected))
+            self._levels, self.levels = levels
+        assert expected is not None
+        errors = scores - expected - (self._levels - self._centre)[sample.slot] / self.spread
+        self.expected = expected
+        self.seeds = self._levels - self.levels[sample.instance_of]
+        # A slot on which nobody finished had no say in the fit, and lies beyond its bound.
+        n_lost = np.bincount(sample.instance_of, self._lost)
+        bounds = np.bincount(sample.slot, self._scores - self.spread * (expected - noise))
+        lost = np.bincount(sample.instance_of, self._lost * bounds / np.bincount(sample.slot))
+        repeats = np.bincount(sample.instance_of)
+        self.levels = np.maximum(self.levels, (lost + (repeats - n_lost) * self.levels) / repeats)
+        # A fit lies closer to its own runs than to new ones.
+        self._errors = errors * min(2, noise / max(_deviation(errors, self._weights), 1e-12))
+
+
+def _deviation(values: Floats, weights: Floats) -> float:
+    return float(np.sqrt(np.cov(values, aweights=weights, ddof=0)))
+
+
+def _unit(sample: Sample, costs: Floats, weights: Floats, aggregate: str) -> float:
+    """The size below which the scale is linear.
+
+    Instances may differ by a factor or by a sum, so it is chosen as Box and Cox choose a power.
+    """
+    sizes = np.abs(costs[costs != 0])
+    if aggregate == "rank" or len(sizes) == 0:
+        return 1e3
+    units = np.quantile(sizes, [0.05, 0.5, 1]) * [0.5, 1, 5]
+    if aggregate == "geometric":
+        units = np.array([sizes.min() / 1000])
+
+    def misfit(unit: float) -> float:
+        errors = rough_levels(sample, np.arcsinh(costs / unit), weights)[1]
+        stretch = np.average(np.log(np.hypot(costs, unit)), weights=weights)
+        return float(np.log(_deviation(errors, weights) + 1e-12) + stretch)
+
+    return float(min(np.maximum(units, sizes.max() / 1e100), key=misfit))
+
+
+def _normal_scores(sample: Sample, costs: Floats) -> Floats:
+    """Of the ranks within each slot, where those who failed or gave up come last."""
+    slot, counts = sample.slot, np.bincount(sample.slot)
+    order = stats.rankdata(np.where(np.isnan(costs) | sample.gave_up, np.inf, costs), "dense")
+    ranks = stats.rankdata(slot * (len(slot) + 1) + order) - (np.cumsum(counts) - counts)[slot]
+    return np.asarray(special.ndtri((ranks - 0.375) / (counts[slot] + 0.25)))
