@@ -80,20 +80,22 @@ class SimulatedWorkers:
         heapq.heappush(self._out, (self.clock + seconds, next(self._order), job, outcome))
         self._cpu = time.process_time()
 
-    def collect(self) -> tuple[Job, Outcome]:
+    def _first(self) -> tuple[Job, Outcome]:
         self.charge()
         end, _, job, outcome = heapq.heappop(self._out)
         self.clock = max(self.clock, end)
         return job, outcome
 
-    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
+        if other is None:
+            return self._first()
         if other is not self._computation:
             other.exception()
             self._computation, self._computed_at = other, self.clock + self._cpu_used()
         # The two threads share one core.
         self._computed_at += self.charge()
         if self._out[0][0] <= self._computed_at:
-            return self.collect()
+            return self._first()
         self.clock, self._computation = max(self.clock, self._computed_at), None
         return None
 
@@ -118,7 +120,7 @@ def measure(case: Case, seed: int) -> tuple[float, float, float]:
     unit = scenario.cutoff and 20 * MEAN_SECONDS / scenario.cutoff
     workers = SimulatedWorkers(problem.target, problem.instances, case, unit)
     with patch(
-        "optuna_race._frontends.optimize.open_workers", lambda *_: contextlib.nullcontext(workers)
+        "optuna_race._frontends.driver.open_workers", lambda *_: contextlib.nullcontext(workers)
     ):
         options = {"run_ahead": case.run_ahead, "capping": case.capping}
         optuna_race.optimize(study, objective, max_runs=case.n_runs, **options)

@@ -26,7 +26,10 @@ from ._frontends.optimize import optimize as optimize
 from ._frontends.pruners import FriedmanPruner as FriedmanPruner
 from ._frontends.pruners import TTestPruner as TTestPruner
 from ._frontends.sampler import RaceSampler as RaceSampler
+from ._frontends.tuner import RunRequest as RunRequest
+from ._frontends.tuner import Tuner as Tuner
 from ._study.journal import open_journal as open_journal
 from ._workers.target import Forbidden as Forbidden
 from ._workers.target import Result as Result
+from ._workers.target import Retry as Retry
 from ._workers.target import RunContext as RunContext

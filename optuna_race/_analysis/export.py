@@ -24,8 +24,9 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])|^(?=[\t\r\n])
 def runs_dataframe(study: Study) -> "pd.DataFrame":
     """A pandas ``DataFrame`` with a row for each run.
 
-    The columns are the fields of :class:`Run`, ``instance_name``, and ``metrics_*`` and
-    ``params_*``. With several directions, ``cost`` becomes ``cost_0``, ``cost_1`` and so on.
+    The columns are the fields of :class:`Run`, ``instance_name``, and ``constraints_*``,
+    ``metrics_*`` and ``params_*``; ``text`` is there if any run has one. With several directions,
+    ``cost`` becomes ``cost_0``, ``cost_1`` and so on.
     """
     try:
         import pandas as pd
@@ -68,8 +69,11 @@ def run_columns(study: Study) -> dict[str, list[Any]]:
     for index, name in enumerate(cost_columns(study)):
         columns[name] = [run.costs[index] for run in found]
     columns |= fields("time", "status", "bound", "error")
-    for name in sorted({name for run in found for name in run.metrics}):
-        columns[f"metrics_{name}"] = [run.metrics.get(name, math.nan) for run in found]
+    if any(run.text is not None for run in found):
+        columns |= fields("text")
+    for kind, numbers in fields("constraints", "metrics").items():
+        for name in sorted({name for own in numbers for name in own}):
+            columns[f"{kind}_{name}"] = [own.get(name, math.nan) for own in numbers]
     for name in sorted({name for own in params.values() for name in own}):
         columns[f"params_{name}"] = [params[run.trial].get(name) for run in found]
     if naming.by_candidate:

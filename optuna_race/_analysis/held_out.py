@@ -205,7 +205,7 @@ class HeldOut:
             note = "Every run failed. Are these instances of the kind that `run` takes?"
         else:
             return
-        raise self._log.last_error(note) if any(map(broke, streak)) else RuntimeError(note)
+        raise self._log.last_error(note, streak) if any(map(broke, streak)) else RuntimeError(note)
 
     def table(self, candidates: Sequence[int]) -> tuple[Floats, NDArray[np.intp]]:
         """Minimised costs with failures priced, and the instance of each row that is left."""

@@ -32,15 +32,16 @@ class RaceObjective(HasProblem):
         suggest: ``suggest(trial)`` returns the configuration. It is also tried on scratch trials,
             so it must have no side effects. It may raise :class:`Forbidden`.
         run: ``run(config, instance, seed)`` returns a cost or a :class:`Result`. If it declares a
-            keyword-only ``context``, it gets a :class:`RunContext`.
+            keyword-only ``context``, it gets a :class:`RunContext`. It may be ``async``, and may
+            raise :class:`Retry`. For a :class:`Tuner` it may be ``None``.
         instances: Any objects.
         n_slots: The length of a paper-style or streaming race. By default the number of
             instances, held between 10 and 50. A small budget lowers it.
         deterministic: The seed makes no difference, so no instance is run twice.
         aggregate: What to optimise over the instances: ``"mean"``, ``"median"``, ``"geometric"``,
             ``"rank"``, or a function of an array of costs. One, or one for each direction.
-        names: A label for each instance. A resumed study then knows instances of your own classes
-            by these and not by their attributes.
+        names: A label for each instance. A resumed study then knows files and instances of your
+            own classes by these, and not by their contents.
         block_size: Instances come in blocks of this many, which are met together between tests.
         shuffle: Whether each pass over the instances takes a new order.
         cutoff: Declares that the cost is a run time, and that runs give up after this long.
@@ -54,7 +55,7 @@ class RaceObjective(HasProblem):
     def __init__(
         self,
         suggest: Callable[[Any], Any],
-        run: Callable[..., Any],
+        run: Callable[..., Any] | None,
         instances: Iterable[Any],
         *,
         n_slots: int | None = None,
@@ -69,7 +70,7 @@ class RaceObjective(HasProblem):
         failure_cost: float | Sequence[float] | None = None,
     ) -> None:
         for name, function in (("suggest", suggest), ("run", run)):
-            if not callable(function):
+            if not callable(function) and (name, function) != ("run", None):
                 raise TypeError(f"`{name}` must be a function, but is {function!r:.80}.")
         check_optional_count("n_slots", n_slots)
         check_count("block_size", block_size)

@@ -27,6 +27,7 @@ from optuna_race._study.problem import Problem
 from optuna_race._study.reader import signs_of
 from optuna_race._study.space import checked_config, configuration_of
 from optuna_race._study.writer import reported_cost
+from optuna_race._workers.pool import Inline, perform_all
 from optuna_race._workers.target import Forbidden, Job, RunContext
 
 # Until some run has worked, a trial gets this many, so that the first runs span configurations.
@@ -36,6 +37,7 @@ _FAILURES_OF_A_BROKEN_INSTANCE = 8
 
 
 def run_trial(problem: Problem, trial: Trial) -> float | list[float]:
+    problem.target.check()
     session, sampler = session_of(trial.study), trial.study.sampler
     settings = sampler._settings if isinstance(sampler, RaceSampler) else None
     with session.lock:
@@ -224,7 +226,7 @@ class _Walker:
             instance, seed = self._slots[slot]
             race = session.race
         job = Job(config, seed, RunContext(candidate, instance, problem.cutoff), slot)
-        outcome = problem.target(job, problem.instances[instance])
+        ((_, outcome),) = perform_all(Inline(problem.target, problem.instances), [job])
         return self.results.settle(job, outcome, trial, race, quietly=probe)
 
     def _stored(self, trial: Trial | int) -> FrozenTrial:

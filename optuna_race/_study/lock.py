@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,50 +12,70 @@ import filelock
 from optuna import Study
 
 from optuna_race._core.log import logger
+from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
+
+# A study's first `Tuner` has left its mark by then.
+_OPENING_SECONDS = 5.0
+_POLL_SECONDS = 0.02
 
 # Keeps the threads of this process apart, also where there is no file to lock.
 _driven: set[tuple[object, str]] = set()
 _driven_lock = threading.Lock()
 
 
-@contextlib.contextmanager
-def sole_driver(study: Study) -> Iterator[None]:
-    store = Store(study)
-    path = _lock_file(store.location(), study.study_name)
-    key = (path or store.identity(), study.study_name)
-    busy = RuntimeError(
-        f"Another `optuna_race.optimize` is driving the study {study.study_name!r}. Wait for it or "
-        "end it. To add workers, use `n_jobs` or `executor` in one driver."
-    )
-    with _driven_lock:
-        if key in _driven:
-            raise busy
-        _driven.add(key)
-    try:
-        with contextlib.ExitStack() as stack:
-            if path is not None and not _acquire(path, stack):
-                raise busy
-            if path is None and not store.in_memory():
-                logger.warning(
-                    "This kind of storage cannot be locked. Start no second `optuna_race.optimize` "
-                    "on this study while this one runs."
-                )
-            yield
-    finally:
-        _driven.discard(key)
-
-
-def _acquire(path: Path, stack: contextlib.ExitStack) -> bool:
-    try:
+class DriverLock:
+    def __init__(self, study: Study) -> None:
+        self._store, self._name = Store(study), study.study_name
+        path = _lock_file(self._store.location(), self._name)
+        self._key = (path or self._store.identity(), self._name)
         # A soft lock is a file's existence, which would outlast a kill.
-        stack.enter_context(filelock.FileLock(path, blocking=False, fallback_to_soft=False))
-    except filelock.Timeout:
-        return False
-    except OSError as error:
-        # Some cluster file systems are mounted without locks.
-        logger.warning(f"Cannot lock {path}, so a second driver would go unnoticed: {error}")
-    return True
+        self._file = path and filelock.FileLock(path, blocking=False, fallback_to_soft=False)
+        if path is None and not self._store.in_memory():
+            logger.warning(
+                "This kind of storage cannot be locked. Start no second `optuna_race.optimize` "
+                "on this study while this one runs."
+            )
+
+    @contextlib.contextmanager
+    def held(self, wait: bool = False) -> Iterator[None]:
+        """It may ``wait`` for a call of a ``Tuner`` to end, but not for a whole ``optimize``."""
+        deadline = time.monotonic() + _OPENING_SECONDS
+        with contextlib.ExitStack() as stack:
+            while not self._acquire(stack):
+                if wait and self._store.study_attrs().get(stored.TUNER):
+                    deadline = time.monotonic() + _OPENING_SECONDS
+                if not wait or time.monotonic() > deadline:
+                    raise RuntimeError(
+                        f"Another `optuna_race.optimize` is driving the study {self._name!r}. Wait "
+                        "for it or end it. To add workers, use `n_jobs` or `executor` in one "
+                        "driver."
+                    )
+                time.sleep(_POLL_SECONDS)
+            yield
+
+    def _acquire(self, stack: contextlib.ExitStack) -> bool:
+        with _driven_lock:
+            if self._key in _driven:
+                return False
+            try:
+                if self._file is not None:
+                    stack.enter_context(self._file)
+            except filelock.Timeout:
+                return False
+            except OSError as error:
+                # Some cluster file systems are mounted without locks.
+                path, self._file = self._key[0], None
+                logger.warning(
+                    f"Cannot lock {path}, so a second driver would go unnoticed: {error}"
+                )
+            _driven.add(self._key)
+            stack.callback(_driven.discard, self._key)
+            return True
+
+
+def sole_driver(study: Study) -> contextlib.AbstractContextManager[None]:
+    return DriverLock(study).held()
 
 
 def _lock_file(location: Path | str | None, study_name: str) -> Path | None:

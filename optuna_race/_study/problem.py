@@ -134,6 +134,7 @@ class Problem:
             bound=bound,
             error=error,
             constraints=outcome.constraints or {},
+            text=outcome.text,
         )
         if min(costs) < 0 and has_cost(run):
             self._check_sign(costs)
@@ -149,7 +150,9 @@ class Problem:
             job = Job(None, old.seed, RunContext(old.candidate, old.instance, old.bound), old.slot)
             outcome = outcome_of(result, old.time)._replace(time=old.time)
             run = self.settle(job, outcome, old.trial, old.race, n_objectives)
-            scored.append(run._replace(metrics=old.metrics | run.metrics))
+            scored.append(
+                run._replace(metrics=old.metrics | run.metrics, text=run.text or old.text)
+            )
         return scored
 
     def _check_sign(self, costs: Sequence[float]) -> None:

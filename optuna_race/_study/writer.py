@@ -39,7 +39,7 @@ class StudyWriter:
         self.store = store
         self._reports = len(signs) == 1
         """Optuna has no intermediate values in a study with several directions."""
-        self._tag: str | None = None
+        self.tag: str | None = None
         self._upgraded = False
         self._kinds: dict[str, BaseDistribution] = {}
 
@@ -70,9 +70,9 @@ class StudyWriter:
         Processes that start together may each make a tag, so a study can have several.
         """
         tags = [key for key in self.store.study_attrs() if key.startswith(stored.TAG)]
-        self._tag = tags[0].removeprefix(stored.TAG) if tags else uuid.uuid4().hex[:8]
+        self.tag = tags[0].removeprefix(stored.TAG) if tags else uuid.uuid4().hex[:8]
         if not tags:
-            self.set(stored.TAG + self._tag, True)
+            self.set(stored.TAG + self.tag, True)
 
     def check_kinds(self, distributions: Mapping[str, BaseDistribution]) -> None:
         for name, distribution in distributions.items():
@@ -80,7 +80,7 @@ class StudyWriter:
                 check_kind(name, self._kinds[name], distribution)
 
     def entry(self, race: int, **fields: Any) -> dict[str, Any]:
-        entry = {"race": race, "tag": self._tag} | fields
+        entry = {"race": race, "tag": self.tag} | fields
         return {name: value for name, value in entry.items() if value is not None}
 
     def open_trial(

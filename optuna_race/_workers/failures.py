@@ -6,7 +6,7 @@ from optuna_race._core.log import Wording, logger
 from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.outage import Outage, is_suspect
 from optuna_race._core.runs.table import Run, broke
-from optuna_race._workers.target import Outcome
+from optuna_race._workers.target import Outcome, Raised
 
 _MAX_LOGGED = 20
 
@@ -19,11 +19,11 @@ class FailureLog:
         self._names = instance_names
         self._kinds: set[str] = set()
         self._count = 0
-        self._last: tuple[Run, Outcome] | None = None
+        self._last: tuple[Run, Raised | None] | None = None
 
     def note(self, run: Run, outcome: Outcome, quietly: bool = False) -> None:
         if is_suspect(run):
-            self._last = run, outcome
+            self._last = run, outcome.raised
         if quietly or not (run.status in ("failed", "rejected") or broke(run)):
             return
         reason = _reason(run)
@@ -41,11 +41,10 @@ class FailureLog:
             where = Wording("optuna_race.runs(study)", "`optuna-race report JOURNAL --csv FILE`")
             logger.warning("More failures like these show only in %s.", where)
 
-    def last_error(self, note: str) -> BaseException:
-        """The target's own exception, if it raised one."""
-        assert self._last is not None
-        run, outcome = self._last
-        error = outcome.raised.exception() if outcome.raised else RuntimeError(_reason(run))
+    def last_error(self, note: str, failures: Sequence[Run]) -> BaseException:
+        """The target's own exception, if it raised one in this process."""
+        run, raised = self._last or (failures[-1], None)
+        error = raised.exception() if raised else RuntimeError(_reason(run))
         error.add_note(note)
         return error
 
@@ -54,12 +53,14 @@ class FailureLog:
             return self.last_error(
                 f"The last {len(outage.runs)} runs all failed, and so did a repeat of runs that "
                 "had worked, so the race stopped. Those failures are not kept and cost no budget. "
-                "Once the target works again, the same call goes on."
+                "Once the target works again, the same call goes on.",
+                outage.runs,
             )
         return self.last_error(
             f"The first {len(outage.runs)} runs all failed, so the race stopped. Mend `run`, or "
             "raise its `cutoff`, and start again; if most configurations cannot run, raise "
-            "optuna_race.Forbidden for them in `suggest`."
+            "optuna_race.Forbidden for them in `suggest`.",
+            outage.runs,
         )
 
 

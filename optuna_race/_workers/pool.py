@@ -1,6 +1,7 @@
 """Handing jobs to workers and collecting their outcomes, one job a worker at a time."""
 
 import contextlib
+import heapq
 import math
 import queue
 import time
@@ -14,8 +15,10 @@ from typing import Any, Protocol
 import loky
 
 from optuna_race._core.checks import check_count, check_optional_positive
-from optuna_race._workers.target import Job, Outcome, Raised, Target
+from optuna_race._workers.event_loop import Calls
+from optuna_race._workers.target import Job, Outcome, Raised, Target, timed_out
 from optuna_race._workers.task import Missing, Payload, RunTask
+from optuna_race._workers.throttle import Throttle
 from optuna_race._workers.worker import ExecutorWorkers, LocalWorker, Worker
 
 _RETRIES = 2
@@ -30,11 +33,8 @@ class Workers(Protocol):
     def submit(self, job: Job) -> None:
         """At most ``size`` jobs may be out at once."""
 
-    def collect(self) -> tuple[Job, Outcome]:
-        """Wait for any job that is out."""
-
-    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
-        """Like ``collect``, but ``None`` once ``other`` is done."""
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
+        """Wait for any job that is out; ``None`` once ``other`` is done, or at that time."""
 
     def salvage(self) -> list[tuple[Job, Outcome]]:
         """The jobs that are done already, without waiting."""
@@ -48,6 +48,7 @@ def open_workers(
     executor: Executor | None,
     run_timeout: float | None,
 ) -> Iterator[Workers]:
+    target.check()
     if n_jobs != -1:
         check_count("n_jobs", n_jobs)
     check_optional_positive("run_timeout", run_timeout)
@@ -64,8 +65,12 @@ def open_workers(
             )
         joined = ExecutorWorkers(executor, n_jobs if n_jobs > 1 else None).new
         workers = joined()
+    elif target.is_async:
+        with Calls() as calls:
+            yield _InFlight(target, instances, calls, size, run_timeout)
+        return
     elif size == 1 and run_timeout is None:
-        yield _Inline(target, instances)
+        yield Inline(target, instances)
         return
     else:
         workers = [LocalWorker(size) for _ in range(size)]
@@ -80,24 +85,39 @@ def open_workers(
 def perform_all(
     workers: Workers, jobs: Iterable[Job], exclusive: bool = False
 ) -> Iterator[tuple[Job, Outcome]]:
-    """In order of completion. If ``exclusive``, no candidate has two jobs out at once."""
+    """In order of completion. If ``exclusive``, no candidate has two jobs out at once.
+
+    Refused ones are made again.
+    """
     queues: dict[int, deque[Job]] = {}
     for index, job in enumerate(jobs):
         queues.setdefault(job.context.candidate if exclusive else index, deque()).append(job)
-    ready, n_out = deque(queues.values()), 0
-    while ready or n_out:
-        if ready and n_out < workers.size:
-            workers.submit(ready.popleft().popleft())
-            n_out += 1
-            continue
-        job, outcome = workers.collect()
-        n_out -= 1
-        if exclusive and (rest := queues[job.context.candidate]):
-            ready.append(rest)
-        yield job, outcome
+    # By the time from which each queue's first job may start.
+    ready, throttle = [(0.0, key) for key in queues], Throttle()
+    heapq.heapify(ready)
+    out: dict[int, tuple[int, float]] = {}
+    while ready or out:
+        throttle.width = workers.size
+        start = max(ready[0][0], throttle.next_start(len(out))) if ready else math.inf
+        if start <= (now := time.time()):
+            key = heapq.heappop(ready)[1]
+            out[id(queues[key][0])] = key, now
+            workers.submit(queues[key][0])
+        elif not out:
+            time.sleep(start - now)
+        elif done := workers.collect(None, start):
+            key, sent = out.pop(id(done[0]))
+            if done[1].refused:
+                heapq.heappush(ready, (throttle.refused(done[1], sent), key))
+                continue
+            throttle.answered()
+            queues[key].popleft()
+            if queues[key]:
+                heapq.heappush(ready, (now, key))
+            yield done
 
 
-class _Inline:
+class Inline:
     size = 1
 
     def __init__(self, target: Target, instances: Sequence[Any]) -> None:
@@ -107,15 +127,56 @@ class _Inline:
     def submit(self, job: Job) -> None:
         self._job = job
 
-    def collect(self) -> tuple[Job, Outcome]:
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
         job = self._job
         return job, self._target(job, self._instances[job.context.instance_index])
 
-    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
-        return self.collect()
-
     def salvage(self) -> list[tuple[Job, Outcome]]:
         return []
+
+
+class _InFlight:
+    """The calls of an ``async def run``."""
+
+    def __init__(
+        self, target: Target, instances: Sequence[Any], calls: Calls, size: int, limit: float | None
+    ) -> None:
+        self.size = size
+        self._target, self._instances, self._calls, self._limit = target, instances, calls, limit
+        self._out: dict[Future[Outcome], Job] = {}
+        self._done = _Done()
+
+    def submit(self, job: Job) -> None:
+        instance = self._instances[job.context.instance_index]
+        future = self._calls.start(self._target.awaited(job, instance, self._limit))
+        self._out[future] = job
+        future.add_done_callback(self._done.put)
+
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
+        while True:
+            future = self._done.next(other, min(_WAKE_SECONDS, until - time.time()))
+            if future in self._out:
+                return self._out.pop(future), future.result()
+            if (other and other.done()) or time.time() >= until:
+                return None
+
+    def salvage(self) -> list[tuple[Job, Outcome]]:
+        return [(job, future.result()) for future, job in self._out.items() if future.done()]
+
+
+class _Done(queue.SimpleQueue[Future[Any]]):
+    """Futures, as they end."""
+
+    _awaited: Future[Any] | None = None
+
+    def next(self, other: Future[Any] | None, seconds: float) -> Future[Any] | None:
+        """It may also be ``other``; ``None`` if the time is up."""
+        if other is not None and other is not self._awaited:
+            self._awaited = other
+            other.add_done_callback(self.put)
+        with contextlib.suppress(queue.Empty):
+            return self.get(timeout=max(0.0, seconds))
+        return None
 
 
 @dataclass
@@ -146,27 +207,15 @@ class _Pool:
         self._loaded: dict[Worker, set[int]] = {}
         self._add(workers)
         self._out: dict[Future[Any], _Attempt] = {}
-        self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        self._awaited: Future[Any] | None = None
+        self._done = _Done()
         self._next_check = time.monotonic() + _WAKE_SECONDS
 
     def submit(self, job: Job) -> None:
         self._send(_Attempt(job, self._idle.pop()))
 
-    def collect(self) -> tuple[Job, Outcome]:
-        done = self._collect(None)
-        assert done is not None
-        return done
-
-    def collect_before(self, other: Future[Any]) -> tuple[Job, Outcome] | None:
-        if other is not self._awaited:
-            self._awaited = other
-            other.add_done_callback(self._done.put)
-        return self._collect(other)
-
-    def _collect(self, other: Future[Any] | None) -> tuple[Job, Outcome] | None:
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
         while True:
-            if (future := self._next_ended(other)) is other:
+            if (future := self._next_ended(other, until)) is None:
                 return None
             attempt = self._out.pop(future)
             if future.done():
@@ -209,8 +258,8 @@ class _Pool:
         self._out[future] = attempt
         future.add_done_callback(self._done.put)
 
-    def _next_ended(self, other: Future[Any] | None) -> Future[Any]:
-        """One that is done or overdue, or whose worker has died; or ``other``."""
+    def _next_ended(self, other: Future[Any] | None, until: float) -> Future[Any] | None:
+        """One that is done or overdue, or whose worker has died."""
         while True:
             now = time.monotonic()
             if now >= self._next_check:
@@ -225,10 +274,10 @@ class _Pool:
                 wait = min(wait, self._out[first].deadline - now)
                 if wait <= 0:
                     return first
-            with contextlib.suppress(queue.Empty):
-                future = self._done.get(timeout=wait)
-                if future in self._out or future is other:
-                    return future
+            if (ended := self._done.next(other, min(wait, until - time.time()))) in self._out:
+                return ended
+            if (other and other.done()) or time.time() >= until:
+                return None
 
     def _answered(self, attempt: _Attempt, future: Future[Any]) -> Outcome | None:
         reply = future.result()
@@ -254,5 +303,4 @@ class _Pool:
         assert self._limit is not None
         attempt.worker.close(kill=True)
         self._loaded[attempt.worker].clear()
-        error = TimeoutError(f"the run was ended after run_timeout={self._limit:g} seconds")
-        return Outcome(None, self._limit, "timeout", raised=Raised.of(error))
+        return timed_out(self._limit)

@@ -1,19 +1,23 @@
 """One run of the user's algorithm. Workers import this module, so it stays light."""
 
+import asyncio
 import copy
 import inspect
 import math
 import pickle
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import cloudpickle
 
 from optuna_race._core.runs.table import Status
+from optuna_race._workers.event_loop import Calls
 
+_MAX_TEXT_LENGTH = 2000
 _IMMUTABLE = frozenset([bool, int, float, str, type(None)])
 
 
@@ -31,6 +35,27 @@ class Abort(Exception):
     """Raised from another exception, it ends the race with that one."""
 
 
+class _BadPause(ValueError, Abort):
+    """It is raised inside ``run``, and is no fault of the configuration."""
+
+
+class Retry(Exception):
+    """Raise this in ``run`` when the target refuses a call through no fault of the configuration.
+
+    The run is made again, ``after`` so many seconds or else after a pause that grows. It costs no
+    budget, and fewer calls are sent for a while. A ``Retry-After`` header's digits will do.
+    """
+
+    def __init__(self, after: float | str | None = None) -> None:
+        super().__init__(*([] if after is None else [after]))
+        try:
+            self.after = None if after is None else float(after)
+        except (TypeError, ValueError):
+            self.after = math.nan
+        if self.after is not None and not 0 <= self.after < math.inf:
+            raise _BadPause(f"`after` must be None or seconds, at least 0, but is {after!r:.80}.")
+
+
 @dataclass(frozen=True)
 class Result:
     """What ``run`` may return in place of a bare cost.
@@ -44,6 +69,8 @@ class Result:
             candidate out of the race, and ``"timeout"`` says that the run reached its bound.
         constraints: Numbers by name, the same names in every run. The winner keeps the mean of
             each over the instances at or below 0.
+        text: A note to keep with the run, such as a solver's status or a model's answer. It is cut
+            to 2,000 characters.
     """
 
     cost: float | Sequence[float]
@@ -51,6 +78,7 @@ class Result:
     metrics: Mapping[str, float] | None = None
     status: Status = "ok"
     constraints: Mapping[str, float] | None = None
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -127,33 +155,69 @@ class Outcome(NamedTuple):
     raised: Raised | None = None
     fatal: bool = False
     constraints: dict[str, float] | None = None
+    text: str | None = None
+    refused: bool = False
+    """It is to be made again, perhaps ``after`` so many seconds."""
+    after: float | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("ok", "unscored") and all(map(math.isfinite, self.costs or ()))
 
 
 class Target:
     """The user's ``run``, called so that whatever it does becomes an :class:`Outcome`."""
 
-    def __init__(self, run: Callable[..., Any]) -> None:
+    def __init__(self, run: Callable[..., Any] | None) -> None:
         self._run = run
-        self._wants_context = _wants_context(run)
+        self._wants_context = run is not None and _wants_context(run)
+        inner = run.func if isinstance(run, partial) else run
+        self.is_async = any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
+
+    def check(self) -> None:
+        if self._run is None:
+            raise TypeError(
+                "This objective's `run` is None, so only a `Tuner` can use it. Give it a function."
+            )
 
     def __call__(self, job: Job, instance: Any) -> Outcome:
-        config = own_copy(job.config)
-        extra = {"context": job.context} if self._wants_context else {}
-        start = time.perf_counter()
+        call, start = self._call(job, instance), time.perf_counter()
         try:
-            returned = self._run(config, instance, job.seed, **extra)
-        except Abort as abort:
-            return Outcome(
-                None, 0.0, "failed", raised=Raised.of(abort.__cause__ or abort), fatal=True
-            )
+            returned = call()
         except Exception as error:
-            status = error.status if isinstance(error, RunFailed) else "failed"
-            return Outcome(None, time.perf_counter() - start, status, raised=Raised.of(error))
-        elapsed = time.perf_counter() - start
-        try:
-            return outcome_of(returned, elapsed)
-        except (TypeError, ValueError) as error:
-            return Outcome(None, elapsed, "failed", raised=Raised.of(error), fatal=True)
+            return outcome_of_error(error, time.perf_counter() - start)
+        if inspect.isawaitable(returned):
+            with Calls() as calls:
+                return calls.start(_awaited(lambda: returned, None)).result()
+        return _checked(returned, time.perf_counter() - start)
+
+    async def awaited(self, job: Job, instance: Any, limit: float | None) -> Outcome:
+        return await _awaited(self._call(job, instance), limit)
+
+    def _call(self, job: Job, instance: Any) -> Callable[[], Any]:
+        assert self._run is not None
+        extra = {"context": job.context} if self._wants_context else {}
+        return partial(self._run, own_copy(job.config), instance, job.seed, **extra)
+
+
+async def _awaited(call: Callable[[], Awaitable[Any]], limit: float | None) -> Outcome:
+    start = time.perf_counter()
+    try:
+        async with asyncio.timeout(limit) as timeout:
+            returned = await call()
+        outcome = _checked(returned, time.perf_counter() - start)
+    except (Exception, asyncio.CancelledError) as error:
+        outcome = outcome_of_error(error, time.perf_counter() - start)
+    except BaseException as error:  # Such as SystemExit, which would end the loop's thread.
+        return _fatal(error)
+    return timed_out(limit) if limit and timeout.expired() else outcome
+
+
+def _checked(returned: Any, elapsed: float) -> Outcome:
+    try:
+        return outcome_of(returned, elapsed)
+    except (TypeError, ValueError) as error:
+        return _fatal(error)
 
 
 def own_copy(config: Any) -> Any:
@@ -202,7 +266,35 @@ def outcome_of(returned: Any, elapsed: float) -> Outcome:
         raise ValueError(f"`run` returned the time {reported}; it must be finite and at least 0.")
     costs = None if result.cost is None and result.status != "ok" else _costs(result.cost)
     metrics, limits = _named(result.metrics, "metric"), _named(result.constraints, "constraint")
-    return Outcome(costs, elapsed, result.status, reported, metrics, constraints=limits)
+    text = None if result.text is None else _text(result.text)
+    return Outcome(costs, elapsed, result.status, reported, metrics, constraints=limits, text=text)
+
+
+def outcome_of_error(error: BaseException, elapsed: float) -> Outcome:
+    if isinstance(error, Abort):
+        return _fatal(error.__cause__ or error)
+    status = error.status if isinstance(error, RunFailed) else "failed"
+    outcome = Outcome(None, elapsed, status, raised=Raised.of(error))
+    return (
+        outcome._replace(refused=True, after=error.after) if isinstance(error, Retry) else outcome
+    )
+
+
+def timed_out(limit: float) -> Outcome:
+    error = TimeoutError(f"the run was ended after run_timeout={limit:g} seconds")
+    return Outcome(None, limit, "timeout", raised=Raised.of(error))
+
+
+def _fatal(error: BaseException) -> Outcome:
+    return Outcome(None, 0.0, "failed", raised=Raised.of(error), fatal=True)
+
+
+def _text(text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"`run` returned {text!r:.80} as its text; return a string.")
+    short = text if len(text) <= _MAX_TEXT_LENGTH else text[: _MAX_TEXT_LENGTH - 3] + "..."
+    # Half of a surrogate pair could not be written to any file.
+    return short.encode(errors="replace").decode()
 
 
 def _named(numbers: Mapping[str, float] | None, kind: str) -> dict[str, float]:

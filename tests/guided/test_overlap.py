@@ -21,7 +21,7 @@ def simulate(monkeypatch, study, objective, n_workers, sigma=1.0, **options):
     workers = SimulatedWorkers(problem.target, problem.instances, Case(n_workers, 0, sigma), None)
     monkeypatch.setattr(workers, "_cpu_used", lambda: 0.0)
     monkeypatch.setattr(
-        "optuna_race._frontends.optimize.open_workers", lambda *_: nullcontext(workers)
+        "optuna_race._frontends.driver.open_workers", lambda *_: nullcontext(workers)
     )
     optimize(study, objective, **options)
     monkeypatch.undo()

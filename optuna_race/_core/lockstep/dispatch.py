@@ -41,8 +41,7 @@ class Dispatcher:
         self._budget = budget
         self._cutoff = cutoff
         self._exclusive = exclusive
-        self._running: dict[Pair, tuple[Request, int]] = {}
-        """With the watch's clock at their start."""
+        self._running: dict[Pair, Request] = {}
         self._time_promised = 0.0
         self._probing = False
         for run in table:
@@ -55,7 +54,8 @@ class Dispatcher:
     def committed(self, races: Sequence[OpenRace]) -> int:
         """The runs made, under way or queued."""
         n_running = len(self._running) - self._probing
-        return self._table.n_runs + n_running + sum(len(race.queue) for race in races)
+        n_queued = sum(self._is_new(pair) for race in races for pair in race.queue)
+        return self._table.n_runs + n_running + n_queued
 
     def affordable(
         self, races: Sequence[OpenRace], candidates: list[int], slots: list[int]
@@ -73,9 +73,8 @@ class Dispatcher:
         """``None`` while one is under way."""
         if self._probing or (self._exclusive and self.n_running[run.candidate]):
             return None
-        self._probing = True
         request = Request(run.candidate, run.slot, run.instance, run.seed, self._cutoff, run.race)
-        return self._start(request._replace(probe=True))
+        return self.start(request._replace(probe=True))
 
     def needed(self, races: Sequence[OpenRace]) -> Request | None:
         """The oldest race goes first, since the next one waits for it."""
@@ -85,7 +84,7 @@ class Dispatcher:
             pair = next(filter(self._is_ready, race.queue), None)
             if pair and (request := self._request(race, pair, race.bounds.get(pair[0]))):
                 race.queue.remove(pair)
-                return self._start(request)
+                return self.start(request)
         return None
 
     def ahead(self, races: Sequence[OpenRace], width: int) -> Request | None:
@@ -94,16 +93,16 @@ class Dispatcher:
         for race in races if limit is None or self.committed(races) < limit else ():
             pair = next(filter(self._is_ready, race.likely_next(width)), None)
             if pair and not race.queue and (request := self._request(race, pair, None)):
-                return self._start(request)
+                return self.start(request)
         return None
 
-    def settle(self, run: Run) -> tuple[Request, int]:
-        """What this run was asked as, and when."""
-        request, began = self._running.pop((run.candidate, run.slot))
-        self.n_running[run.candidate] -= 1
+    def settle(self, pair: Pair) -> Request:
+        """What this run was asked as."""
+        request = self._running.pop(pair)
+        self.n_running[request.candidate] -= 1
         self._time_promised = self._time_promised - (request.bound or 0) if self._running else 0.0
         self._probing &= not request.probe
-        return request, began
+        return request
 
     def _is_new(self, pair: Pair) -> bool:
         return not (self._table.has(*pair) or pair in self._running)
@@ -120,8 +119,9 @@ class Dispatcher:
             return None
         return Request(*pair, *self._slots[pair[1]], bound, race.record.number)
 
-    def _start(self, request: Request) -> Request:
-        self._running[request.candidate, request.slot] = request, self.watch.clock
+    def start(self, request: Request) -> Request:
+        self._running[request.candidate, request.slot] = request
+        self._probing |= request.probe
         self.n_running[request.candidate] += 1
         self._time_promised += request.bound or 0
         return request

@@ -59,6 +59,9 @@ class OpenRace:
             if not self._needed:
                 next(self._progress, None)
 
+    def needs(self, pair: Pair) -> bool:
+        return pair in self._needed
+
     def cut_short(self) -> None:
         self._cut = True
         self.queue.clear()

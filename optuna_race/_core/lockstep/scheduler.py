@@ -95,7 +95,9 @@ _Steps = Generator[Computation | None, Any, None]
 
 
 class Scheduler:
-    def __init__(self, state: RaceState, tuning: Tuning, hooks: Hooks) -> None:
+    def __init__(
+        self, state: RaceState, tuning: Tuning, hooks: Hooks, under_way: Sequence[Request] = ()
+    ) -> None:
         self.finished = False
         """Whether the elites have their final values; if not, the same call goes on."""
         self.evidence = Evidence(tuning.terms)
@@ -116,6 +118,9 @@ class Scheduler:
         self._races: list[OpenRace] = []
         self._computing = self._ending = self._refused = self._exhausted = False
         self._result: Any = None
+        for request in under_way:
+            self._dispatcher.start(request)
+        self._take_up_state()
         self._steps = self._go_through()
 
     def ask(self) -> Request | Computation | Signal:
@@ -133,7 +138,7 @@ class Scheduler:
                     return Signal.DONE
             if self.watch.probe(self._ending) is not None:
                 continue
-            halted = self._halted()
+            halted = self.halted()
             if not halted and (request := self._next_request()):
                 return request
             if self._dispatcher.busy or self._computing:
@@ -149,10 +154,9 @@ class Scheduler:
             elif self._races:
                 self._races[0].cut_short()
 
-    def tell(self, run: Run) -> None:
-        """Raises ``Outage`` if the target is down. Call ``retract`` then."""
-        request, began = self._dispatcher.settle(run)
-        if request.probe:
+    def tell(self, run: Run, began: int) -> None:
+        """With the watch's clock at its start. Raises ``Outage`` if the target is down."""
+        if self._dispatcher.settle((run.candidate, run.slot)).probe:
             self.watch.note_probe(run, began)
         else:
             self._state.record(run, self.watch.clock + 1 if is_suspect(run) else None)
@@ -165,13 +169,26 @@ class Scheduler:
     def resume(self, result: Any) -> None:
         self._computing, self._result = False, result
 
-    def retract(self) -> list[int]:
-        """Take back the failures that no success has followed. The tuner cannot go on."""
-        return self._state.retract(self.watch.in_doubt)
+    def abandon(self, request: Request) -> None:
+        """It will have no result, and is asked for again if a race needs it."""
+        self._dispatcher.settle(pair := (request.candidate, request.slot))
+        for race in self._races:
+            if race.needs(pair) and pair not in race.queue:
+                race.queue.appendleft(pair)
+
+    def take_on(self, request: Request) -> bool:
+        """Whether its race needs this run, which was abandoned. It is then under way again."""
+        races = (race for race in self._races if race.record.number == request.race)
+        needed = any(race.needs((request.candidate, request.slot)) for race in races)
+        if needed := needed and request.candidate in self._state.open:
+            self._dispatcher.start(request)
+        return needed
+
+    def widen(self, n_workers: int) -> None:
+        self._tuning = self._tuning._replace(n_workers=n_workers)
 
     def _go_through(self) -> _Steps:
         state = self._state
-        self._take_up_state()
         while True:
             self._refused = False
             yield from self._begin_races()
@@ -192,7 +209,7 @@ class Scheduler:
         self.watch.settle_unexplained()
         while self._dispatcher.busy or self.watch.probe(ending=True):
             yield None
-        if not self._halted() or self._wrapping_up():
+        if not self.halted() or self._wrapping_up():
             yield from self._finish()
 
     def _take_up_state(self) -> None:
@@ -215,7 +232,7 @@ class Scheduler:
         self._departures.keep_only([*self._racing(), *reopened], len(state.races))
 
     def _begin_races(self) -> _Steps:
-        while not (self._refused or self._exhausted or self._halted()):
+        while not (self._refused or self._exhausted or self.halted()):
             situation = self._situation()
             if self._races and not self._has_room(situation):
                 return
@@ -346,7 +363,7 @@ class Scheduler:
         record = record._replace(slots=race.met, n_runs=race.n_runs)
         elites = state.allowed(state.races[-1].elites) if state.races else []
         # A race that overlapped others carries elites that are older than the present ones.
-        outdated = record.n_known < len(state.races) and self._halted()
+        outdated = record.n_known < len(state.races) and self.halted()
         if race.met or (record.plan.carried and not outdated) or not elites:
             choose = self._tuning.settings.variant.elites
             elites = yield Computation(partial(choose, self.evidence, record, race.standings()))
@@ -366,7 +383,7 @@ class Scheduler:
     def _finish(self) -> _Steps:
         state = self._state
         self.watch.close()
-        if not state.races and not self._halted():
+        if not state.races and not self.halted():
             raise self._tuning.space.all_forbidden()
         self._reveal(state.next_race)
         if state.races and (state.open or not self._hooks.agrees(state.elites)):
@@ -413,7 +430,7 @@ class Scheduler:
             self._state.reopen(request.candidate)
         return request
 
-    def _halted(self) -> bool:
+    def halted(self) -> bool:
         """No run may start."""
         return self._tuning.budget.time_is_up() or self._hooks.stop_requested()
 
