@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import subprocess
 import sys
@@ -10,19 +11,23 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def imports_in(path):
+    """Also those within functions, and those for type checkers."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (f"{alias.name}." for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}." for alias in node.names)
+
+
 def imports_under(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (f"{alias.name}." for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}." for alias in node.names)
+    return (name for path in (ROOT / folder).rglob("*.py") for name in imports_in(path))
 
 
 # Each may import those before it.
-LAYERS = ["_core", "_variants", "_workers", "_study", "_analysis", "_frontends"]
+LAYERS = ["_core", "_model", "_variants", "_workers", "_study", "_analysis", "_frontends"]
 # Workers load none of Optuna, and the rules know none of it.
-WITHOUT_OPTUNA = ["_core", "_variants", "_workers"]
+WITHOUT_OPTUNA = ["_core", "_model", "_variants", "_workers"]
 MAY_USE_OPTUNAS_PRIVATE_NAMES = {
     "optuna_race/_study/optuna_internals.py",
     # These subclass Optuna's journal storage.
@@ -47,6 +52,21 @@ def test_imports_point_one_way(layer):
     assert layer in used
     assert used <= {*LAYERS[: LAYERS.index(layer) + 1], *against_the_grain}
     assert any(name.startswith("optuna.") for name in names) == (layer not in WITHOUT_OPTUNA)
+
+
+@pytest.mark.parametrize("package", ["optuna_race", "hblemo_sampler", "neatgp_objective"])
+def test_no_modules_import_each_other_in_a_circle(package):
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / package).rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths or not name else module_of(name.rpartition(".")[0])
+
+    graph = {module: set(map(module_of, imports_in(path))) for module, path in paths.items()}
+    assert any(used & paths.keys() for used in graph.values())
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_core_has_no_files_threads_or_clock():
@@ -78,6 +98,7 @@ def test_optunas_private_names_stand_in_few_files_and_never_with_a_default(tmp_p
     trial, distribution = study.ask(), optuna.distributions.FloatDistribution(0, 1)
     objects = [study, study._storage, backend, trial, study.trials[0], distribution]
     optunas = {name for each in objects for name in dir(each) if is_private(name)}
+    optunas -= {"_asdict"}  # Every named tuple has it.
     uses = {
         path.relative_to(ROOT).as_posix(): set(private_uses(path, optunas))
         for path in (ROOT / "optuna_race").rglob("*.py")

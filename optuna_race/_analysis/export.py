@@ -56,8 +56,7 @@ def write_csv(columns: dict[str, list[Any]], path: str | os.PathLike[str]) -> No
 
 def run_columns(study: Study) -> dict[str, list[Any]]:
     found, store = runs(study), Store(study)
-    attrs = stored.read_attrs(store)
-    instances, naming = attrs.get(stored.SETUP, {}).get("instances", []), stored.naming_of(attrs)
+    instances = stored.read_attrs(store).get(stored.SETUP, {}).get("instances", [])
     params = {trial.number: trial.params for trial in store.trials()}
 
     def fields(*names: str) -> dict[str, list[Any]]:
@@ -76,8 +75,6 @@ def run_columns(study: Study) -> dict[str, list[Any]]:
             columns[f"{kind}_{name}"] = [own.get(name, math.nan) for own in numbers]
     for name in sorted({name for own in params.values() for name in own}):
         columns[f"params_{name}"] = [params[run.trial].get(name) for run in found]
-    if naming.by_candidate:
-        columns[naming.noun] = [naming.number(run.trial, run.candidate) for run in found]
     return columns
 
 

@@ -77,7 +77,7 @@ class HeldOut:
         rng = generator(effort.seed, Purpose.HELD_OUT)
         self._seeds: list[int] = rng.integers(1, 2**31, size=len(self._instance_of)).tolist()
         self._workers, self._effort = workers, effort
-        self._log = FailureLog(self.names, problem.naming)
+        self._log = FailureLog(self.names)
         self._trials = Store(study).trials()
         self._candidates = {_key(t.params): stored.candidate_of(t) for t in reversed(self._trials)}
         self._free = itertools.count(len(self._trials))
@@ -102,7 +102,7 @@ class HeldOut:
         """That of the latest trial with these parameters."""
         candidate = self.candidate(params)
         own = [trial.number for trial in self._trials if stored.candidate_of(trial) == candidate]
-        return self.problem.naming(own[-1], candidate) if own else None
+        return f"trial {own[-1]}" if own else None
 
     def called(self, params: Mapping[str, Any]) -> tuple[str, str]:
         """In a table and in a sentence, for the configuration that gains are over."""

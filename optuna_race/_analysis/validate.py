@@ -135,8 +135,7 @@ def compare(
 ) -> Validation:
     candidates = [stored.candidate_of(trial) for trial in trials]
     rows: list[dict[str, Any]] = [
-        {"trial": t.number, "params": dict(t.params), "label": held_out.problem.naming(t.number, c)}
-        for t, c in zip(trials, candidates, strict=True)
+        {"trial": t.number, "params": dict(t.params), "label": f"trial {t.number}"} for t in trials
     ]
     contenders = {c: (row["label"], row["params"]) for c, row in zip(candidates, rows, strict=True)}
     facts: dict[str, Any] = held_out.facts() | {"confidence": confidence}

@@ -28,7 +28,7 @@ _SUMMARIES = {
     "ablation": "find out which of the winner's changes bring the gain",
     "export": "write the elites, a table of the results, or all runs",
 }
-_WHO = "'baseline', 'winner', a configuration's ID, or a configurations file (its first row)"
+_WHO = "'baseline', 'winner', a trial's number, or a configurations file (its first row)"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

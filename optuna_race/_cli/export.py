@@ -14,9 +14,10 @@ from optuna_race._analysis.export import run_columns, write_csv
 from optuna_race._analysis.summary import gain_cells
 from optuna_race._cli import markup, printing, setting_up
 from optuna_race._cli.log import logging_for
-from optuna_race._core.naming import configuration_id
+from optuna_race._study.stored import candidate_of
 from optuna_race.scenario._files.configurations import configurations_text
 from optuna_race.scenario._files.options import OPTIONS
+from optuna_race.scenario._runner.protocol import configuration_id
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._study import testing
 from optuna_race.scenario._study.results import Json
@@ -37,7 +38,7 @@ def export(arguments: argparse.Namespace) -> None:
         if flag == "csv":
             write_csv(_run_columns(study, summary["test"]), path)
         elif flag == "elites":
-            # The first release could end with elites that round to one configuration.
+            # Older studies may have elites that round to one configuration.
             configs = {tuple(elite["arguments"]): elite["params"] for elite in summary["elites"]}
             _write(configurations_text(list(configs.values()), scenario.parameters), path)
         else:
@@ -81,8 +82,8 @@ def _result_rows(summary: Json) -> list[list[str]]:
         "training": {entry["id"]: entry for entry in summary["elites"]},
         "test": {entry["id"]: entry for entry in printing.tested(test)},
     }
-    everyone = phases["training"] | phases["test"]
-    rows = [["configuration", *(printing.heading(entry, test) for entry in everyone.values())]]
+    everyone = phases["training"] | phases["test"] | phases["training"]
+    rows = [["trial", *(printing.heading(entry, test) for entry in everyone.values())]]
     for phase, by_id in phases.items():
         entries = [by_id.get(key) for key in everyone]
         measure = (
@@ -109,14 +110,17 @@ def _result_rows(summary: Json) -> list[list[str]]:
 
 def _run_columns(study: optuna.Study, test: Json | None) -> dict[str, list[Any]]:
     training = run_columns(study)
-    # Optuna's numbers would be second names for the configurations and the instances.
-    for name in ("trial", "candidate", "instance"):
-        del training[name]
+    candidates = training.pop("candidate")
+    del training["instance"]
+    # All runs of a configuration stand under the number of its latest trial.
+    latest = {candidate_of(trial): trial.number for trial in study.get_trials(deepcopy=False)}
+    training["trial"] = [latest[candidate] for candidate in candidates]
+    training["configuration"] = list(map(configuration_id, candidates))
     rows = [
         {"phase": "training", **dict(zip(training, row, strict=True))}
         for row in zip(*training.values(), strict=True)
     ]
-    names = dict.fromkeys(["phase", "configuration", "instance_name", *training])
+    names = dict.fromkeys(["phase", "trial", "instance_name", *training])
     for entry in printing.tested(test):
         assert test is not None
         params = {f"params_{name}": value for name, value in entry["params"].items()}
@@ -124,6 +128,7 @@ def _run_columns(study: optuna.Study, test: Json | None) -> dict[str, list[Any]]
             rows.append(
                 {
                     "phase": "test",
+                    "trial": latest.get(entry["id"] - 1),
                     "configuration": entry["id"],
                     "slot": slot,
                     "instance_name": test["instances"][slot],

@@ -30,8 +30,9 @@ def _result(summary: Json) -> str:
         parts.append(f"Best configurations after {summary['n_runs']} runs{where}\n{best}")
     if test and test.found.n_instances <= _MOST_LISTED_INSTANCES:
         parts.append(f"Costs on the test instances\n{_costs(test)}")
-    shown = {entry["id"]: shlex.join(entry["arguments"]) for entry in [*elites, *tested(test)]}
-    parts.append(f"As command lines\n{table([str(key), line] for key, line in shown.items())}")
+    entries = {entry["id"]: entry for entry in [*elites, *tested(test), *elites]}.values()
+    lines = ([heading(entry, test), shlex.join(entry["arguments"])] for entry in entries)
+    parts.append(f"As command lines\n{table(lines)}")
     if test:
         parts.append(str(test.found))
     return "\n\n".join(parts)
@@ -40,7 +41,7 @@ def _result(summary: Json) -> str:
 def training_rows(summary: Json) -> list[list[str]]:
     """A column for each elite, so that a hundred parameters still fit the screen."""
     elites = summary["elites"]
-    rows = [["configuration", *(heading(elite, None) for elite in elites)]]
+    rows = [["trial", *(heading(elite, None) for elite in elites)]]
     score = _SCORES.get(summary["aggregate"])
     # The rank of a lone elite says nothing.
     if score and all(elite["score"] is not None for elite in elites) and len(elites) > 1:
@@ -69,12 +70,14 @@ def tested(test: Json | None) -> list[Json]:
 def heading(entry: Json, test: Json | None) -> str:
     baseline = test and test["baseline"]
     is_baseline = baseline["id"] == entry["id"] if baseline else entry.get("is_baseline")
-    return f"{entry['id']}{' (baseline)' * bool(is_baseline)}"
+    if entry["trial"] is None:
+        return "baseline"
+    return f"{entry['trial']}{' (baseline)' * bool(is_baseline)}"
 
 
 def _costs(test: Json) -> str:
     entries = tested(test)
-    rows = [["configuration", *(heading(entry, test) for entry in entries)]]
+    rows = [["trial", *(heading(entry, test) for entry in entries)]]
     names = test["instances"][:: test["n_repeats"]]
     columns = [map(number, _by_instance(entry, test)) for entry in entries]
     return table([*rows, *zip(names, *columns, strict=True)])

@@ -15,8 +15,6 @@ from optuna.trial import TrialState
 
 from optuna_race._analysis.held_out import Effort
 from optuna_race._analysis.results import elites
-from optuna_race._core.naming import configuration_id
-from optuna_race._study.stored import candidate_of
 from optuna_race._workers.command import waiting_threads
 from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._files.options import OPTIONS, ScenarioOptions
@@ -96,11 +94,11 @@ def configuration(who: str, flag: str, scenario: Scenario, study: optuna.Study) 
         return scenario.baseline
     if who.isdecimal():
         for trial in study.get_trials(deepcopy=False):
-            if trial.params and configuration_id(candidate_of(trial)) == int(who):
+            if trial.params and trial.number == int(who):
                 return dict(trial.params)
-        raise ScenarioError(f"{flag}: the study has no configuration {who}.")
+        raise ScenarioError(f"{flag}: the study has no trial {who}.")
     if not Path(who).is_file():
-        raise ScenarioError(f"{flag} takes 'baseline', 'winner', an ID or a file, not {who!r}.")
+        raise ScenarioError(f"{flag} takes 'baseline', 'winner', a trial or a file, not {who!r}.")
     if not (configs := read_configurations(Path(who), scenario.parameters)):
         raise ScenarioError(f"{flag}: {who} lists no configuration.")
     return scenario.parameters._tuned(configs[0])

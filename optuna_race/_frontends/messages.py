@@ -10,7 +10,6 @@ from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import Wording, logger
-from optuna_race._core.naming import Naming
 from optuna_race._core.text import shown, text_table
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
@@ -32,7 +31,9 @@ def announce_changes(reader: StudyReader) -> None:
         )
 
 
-def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None, naming: Naming) -> None:
+def announce_race(
+    state: RaceState, race: RaceRecord, max_runs: int | None, baseline: int | None
+) -> None:
     kind = f" ({race.plan.kind})" if race.plan.kind in ("pilot", "final") else ""
     news = (
         f"{len(race.elites)} of {len(race.members)} candidates left after {len(race.slots)} slots"
@@ -40,7 +41,7 @@ def announce_race(state: RaceState, race: RaceRecord, max_runs: int | None, nami
     if race.plan.kind == "survey":
         news = f"one candidate surveyed {len(race.slots)} new instances"
     total = f" of {max_runs}" if max_runs else ""
-    lead = f" In the lead: {_described(state, race.elites[0], naming)}." if race.elites else ""
+    lead = f" In the lead: {_described(state, race.elites[0], baseline)}." if race.elites else ""
     logger.info(
         f"Race {race.number}{kind}: {news}; {state.table.n_runs}{total} runs made.{lead}",
         extra={"series": "races"},
@@ -58,7 +59,6 @@ def announce_winners(
     state: RaceState,
     baseline: Configuration | None,
     load: str,
-    naming: Naming,
     changes: Callable[[], list[Change]],
 ) -> None:
     signs = state.table.signs
@@ -68,7 +68,7 @@ def announce_winners(
         if failed := sum(run.status != "ok" for run in runs):
             logger.warning(
                 f"{failed} of the {len(runs)} runs of the elite "
-                f"{naming(state.trial_of[candidate], candidate)} did not succeed."
+                f"trial {state.trial_of[candidate]} did not succeed."
             )
     ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
     known = state.raced.get(baseline.key) if baseline else None
@@ -79,7 +79,7 @@ def announce_winners(
     elif broken := _broken(state):
         logger.warning(
             "No configuration is known to keep the constraints. The nearest is "
-            f"{_described(state, state.elites[0], naming)}, with {broken}.{load}"
+            f"{_described(state, state.elites[0], known)}, with {broken}.{load}"
         )
     elif len(signs) > 1:
         logger.info(f"Finished with {len(valued)} elite(s).{load}")
@@ -88,7 +88,7 @@ def announce_winners(
         verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
         # A command prints its own table of values.
         value = Wording(f", with the value {shown(signs[0] * cost)},")
-        best = f"{_described(state, winner, naming)}.{verdict}{load}"
+        best = f"{_described(state, winner, None if verdict else known)}.{verdict}{load}"
         logger.info("Finished with %d elite(s). The best%s is %s", len(valued), value, best)
         if (
             known not in (None, winner)
@@ -154,8 +154,11 @@ class Load:
         )
 
 
-def _described(state: RaceState, candidate: int, naming: Naming) -> str:
-    params = state.configurations[candidate].params
-    text = ", ".join(f"{name}={shown(value)}" for name, value in params.items())
-    name = naming(state.trial_of[candidate], candidate)
-    return f"{name} ({textwrap.shorten(text, 160, placeholder=' ...')})"
+def _described(state: RaceState, candidate: int, baseline: int | None) -> str:
+    """By its changes to the baseline, if there is one."""
+    usual = {} if baseline is None else state.configurations[baseline].params
+    params = state.configurations[candidate].params.items()
+    text = ", ".join(f"{name}={shown(x)}" for name, x in params if (name, x) not in usual.items())
+    if usual:
+        text = "the baseline" + f" with {text}" * bool(text)
+    return f"trial {state.trial_of[candidate]} ({textwrap.shorten(text, 160, placeholder=' ...')})"

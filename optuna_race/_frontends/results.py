@@ -10,7 +10,7 @@ from optuna_race._workers.target import Job, Outcome
 
 class Results:
     def __init__(self, problem: Problem, writer: StudyWriter, table: RunTable) -> None:
-        self.failures = FailureLog(problem.names, problem.naming)
+        self.failures = FailureLog(problem.names)
         self._problem, self._writer, self._table = problem, writer, table
         self._own_unit = stored.read_attrs(writer.store).get(stored.METHOD, {}).get("own_unit")
         self._constraints = next(

@@ -300,7 +300,7 @@ class OpenTuning:
             logger.warning("%d %s wait for a larger budget.", n_waiting, what)
         self._hooks.cautions.check(self.scheduler.evidence, ending=has_run)
         explained = lambda: changes(self._study)  # noqa: E731
-        announce_winners(state, self._baseline, load, self.problem.naming, explained)
+        announce_winners(state, self._baseline, load, explained)
 
     def _read_state(self, seed: int) -> None:
         space, writer = self.problem.space, self.writer

@@ -97,7 +97,7 @@ def old_summary(attrs: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
     """The validation or the ablation of formats 1 and 2, which kept no runs but a scenario's."""
     if (old := attrs.get(f"optuna_race:{kind}")) is None:
         return None
-    naming, is_path = stored.naming_of(attrs), kind == "ablation"
+    is_path = kind == "ablation"
     summary = {key: old[key] for key in ("confidence", "n_instances", "n_slots") if key in old}
     summary["entries"] = entries = [dict(entry) for entry in old["steps" if is_path else "entries"]]
     if old.get("to_winner", True):
@@ -115,7 +115,7 @@ def old_summary(attrs: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
     summary["by_instance"] = old.get("by_instance", [])
     for entry in entries:
         trial = entry["trial"]
-        entry["label"] = "baseline" if trial is None else naming(trial, trial)
+        entry["label"] = "baseline" if trial is None else f"trial {trial}"
         entry["fails_more"] = "gain" in entry and entry["n_failed"] > entries[-1]["n_failed"]
     test = attrs.get("optuna_race:scenario:latest_test", attrs.get("optuna_race:scenario:test"))
     if test and test["result"]["configurations"][0]["value"] == entries[0]["value"][0]:

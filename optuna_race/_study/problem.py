@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.aggregates import Aggregate, for_directions
 from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.slots import Slots, SlotSupply
@@ -39,7 +38,6 @@ class Problem:
     """If it is known; otherwise parameters are counted as ``suggest`` reveals them."""
     exclusive: bool = False
     """No configuration may have two runs under way at once."""
-    naming: Naming = TRIALS
     fixed_options: dict[str, Any] = field(default_factory=dict)
     """Further settings of the target that must not change within a study."""
 

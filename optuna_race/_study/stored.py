@@ -15,7 +15,6 @@ from optuna.trial import FrozenTrial
 from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.capping import Limits
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord
-from optuna_race._core.naming import CONFIGURATIONS, TRIALS, Naming
 from optuna_race._core.runs.outage import Doubt
 from optuna_race._core.runs.table import Run, RunTable
 from optuna_race._core.statistics.elimination import Elimination
@@ -126,10 +125,6 @@ def entry_of(trial: FrozenTrial) -> dict[str, Any]:
 
 def candidate_of(trial: FrozenTrial) -> int:
     return int(entry_of(trial).get("candidate", trial.number))
-
-
-def naming_of(attrs: Mapping[str, Any]) -> Naming:
-    return CONFIGURATIONS if SCENARIO in attrs else TRIALS
 
 
 def role_of(trial: FrozenTrial) -> Role | None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from optuna_race._core.log import Wording, logger
-from optuna_race._core.naming import TRIALS, Naming
 from optuna_race._core.runs.outage import Outage, is_suspect
 from optuna_race._core.runs.table import Run, broke
 from optuna_race._workers.target import Outcome, Raised
@@ -14,8 +13,7 @@ _MAX_LOGGED = 20
 class FailureLog:
     """A line for each of the first failures, and a traceback for each new kind."""
 
-    def __init__(self, instance_names: Sequence[str], naming: Naming = TRIALS) -> None:
-        self._naming = naming
+    def __init__(self, instance_names: Sequence[str]) -> None:
         self._names = instance_names
         self._kinds: set[str] = set()
         self._count = 0
@@ -35,8 +33,9 @@ class FailureLog:
             if outcome.raised and (novel or outcome.raised.explains_itself):
                 reason = f"{outcome.raised.summary}\n{outcome.raised.trace}".rstrip()
             name = self._names[run.instance]
-            who = self._naming(run.trial, run.candidate).capitalize()
-            logger.warning(f"{who} ranks last on {name!r} with seed {run.seed}: {reason}")
+            logger.warning(
+                f"Trial {run.trial} ranks last on {name!r} with seed {run.seed}: {reason}"
+            )
         if self._count == _MAX_LOGGED:
             where = Wording("optuna_race.runs(study)", "`optuna-race report JOURNAL --csv FILE`")
             logger.warning("More failures like these show only in %s.", where)

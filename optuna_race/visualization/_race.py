@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MAX_LABELS = 60
 _MAX_RACE_TICKS = 20
 _BLUES = [[0, "#C6DBEF"], [0.5, "#4292C6"], [1, "#08306B"]]
-_HOVER = " %{customdata[0]}<br>slot %{customdata[1]}<br>%{customdata[2]}<extra></extra>"
+_HOVER = "trial %{customdata[0]}<br>slot %{customdata[1]}<br>%{customdata[2]}<extra></extra>"
 
 
 class Room(NamedTuple):
@@ -78,7 +78,7 @@ def draw_race(view: View, number: int | None = None, room: Room | None = None) -
     for index, objective in enumerate(view.objectives):
         panel = sheet.panel(index, x_axis, y_axis, view.heading(objective))
         for board in boards:
-            _draw_cells(view, panel, board, objective, room, spaced=len(races) == 1)
+            _draw_cells(panel, board, objective, room, spaced=len(races) == 1)
         _draw_marks(view, panel, boards, room, size=9 if len(races) == 1 else 5)
         if len(races) == 1 and len(boards[0].lanes) <= _MAX_LABELS:
             _write_outcomes(panel, boards[0], room)
@@ -156,7 +156,7 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
         trials = named_ticks(
             [view.tag(lane.trial).partition(" ")[2] for lane in lanes[: room.rows]], downwards=True
         )
-        y_axis = trials | titled(view.naming.noun, showgrid=False, tickfont={"size": 11})
+        y_axis = trials | titled("trial", showgrid=False, tickfont={"size": 11})
         x_axis["range"] = [-0.5, 1.17 * len(slots) + 0.5]
         height = max(200, 15 * min(len(lanes), room.rows))
     sheet = Sheet(
@@ -202,18 +202,14 @@ def _cuts(boards: list[Board], room: Room) -> str:
     return note
 
 
-def _draw_cells(
-    view: View, panel: Panel, board: Board, objective: int, room: Room, *, spaced: bool
-) -> None:
+def _draw_cells(panel: Panel, board: Board, objective: int, room: Room, *, spaced: bool) -> None:
     lanes, scores = board.lanes[: room.rows], board.scores[: room.rows, :, objective]
     trace: dict[str, Any] = {"hoverinfo": "skip"}
     if room.hover:
-        details = [
-            [_details(view, lane, slot, objective) for slot in board.slots] for lane in lanes
-        ]
+        details = [[_details(lane, slot, objective) for slot in board.slots] for lane in lanes]
         trace = {
             "customdata": details,
-            "hovertemplate": view.naming.noun + _HOVER,
+            "hovertemplate": _HOVER,
             "hoverongaps": False,
         }
     if spaced and max(scores.shape) <= _MAX_LABELS:
@@ -222,9 +218,9 @@ def _draw_cells(
     panel.add("heatmap", z=z, x0=board.left, dx=1, coloraxis="coloraxis", **trace)
 
 
-def _details(view: View, lane: Lane, slot: int, objective: int) -> list[float | None]:
+def _details(lane: Lane, slot: int, objective: int) -> list[float | None]:
     run = lane.runs.get(slot)
-    return [view.number(lane.trial), slot, *numbers([run.costs[objective]], 4)] if run else []
+    return [lane.trial, slot, *numbers([run.costs[objective]], 4)] if run else []
 
 
 def _draw_marks(view: View, panel: Panel, boards: list[Board], room: Room, size: int) -> None:

@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_race._analysis.summary import Summary
 from optuna_race._core.text import counted, rounded, shown
 from optuna_race._study import stored
+from optuna_race.scenario._runner.protocol import configuration_id
 from optuna_race.visualization import _facts
 from optuna_race.visualization._answers import (
     answers,
@@ -164,8 +165,7 @@ def _winner(view: View) -> list[str]:
         )
     header = [view.tag(trial.number) for trial in columns.values()]
     names, settings = _settings(view, list(columns.values()))
-    own_value = f"own {view.measure(0)}" if view.is_scenario else "value of the trial"
-    labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), own_value]
+    labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), "value of the trial"]
     cells: list[list[Any]] = []
     for (candidate, trial), own in zip(columns.items(), settings, strict=True):
         runs = view.runs_of.get(candidate, {}).values()
@@ -180,7 +180,7 @@ def _winner(view: View) -> list[str]:
         )
     text = (
         "An estimate is over all training instances, with its 95% interval. "
-        f"A {view.naming.noun}'s own value covers only its runs, and flatters those that were "
+        "A trial's own value covers only its runs, and flatters those that were "
         "picked for it."
     )
     if len(view.elites) > _MAX_ELITES:
@@ -192,7 +192,9 @@ def _winner(view: View) -> list[str]:
 
 def _command_line(view: View) -> list[str]:
     winner = view.elites[0].number
-    line = view.attrs.get(stored.COMMAND_LINES, {}).get(str(view.number(winner)))
+    line = view.attrs.get(stored.COMMAND_LINES, {}).get(
+        str(configuration_id(view.elite_candidates[0]))
+    )
     if line is None:
         return []
     return [paragraph(f"The runner gets these arguments for {view.name(winner)}:"), code(line)]

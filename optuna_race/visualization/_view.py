@@ -62,7 +62,6 @@ class View:
         self.lock_step = record.reader.lock_step
         self.budget: dict[str, float] = record.reader.method.get("budget", {})
         self.instance_names: list[str] = [name for name, _ in self.setup.get("instances", [])]
-        self.naming = stored.naming_of(self.attrs)
         self.elites = record.elites
         self.closing_races: set[int] = set()
         # Another process may be racing on, so each is read before those that it refers to.
@@ -102,7 +101,7 @@ class View:
 
     @property
     def is_scenario(self) -> bool:
-        """Its readers use the command, and know no trials."""
+        """Its readers use the command."""
         return stored.SCENARIO in self.attrs
 
     @property
@@ -116,15 +115,12 @@ class View:
 
     def name(self, trial: int) -> str:
         """What every figure and sentence calls a trial's configuration."""
-        return f"{self.naming.noun} {self.number(trial)}"
+        return f"trial {trial}"
 
     def tag(self, trial: int) -> str:
         """The name in a list of configurations, where the baseline must stand out."""
         is_baseline = stored.candidate_of(self.trials[trial]) == self.record.baseline
         return self.name(trial) + " (baseline)" * is_baseline
-
-    def number(self, trial: int) -> int:
-        return self.naming.number(trial, stored.candidate_of(self.trials[trial]))
 
     def name_of(self, candidate: int) -> str:
         return self.name(self.record.trial_of[candidate])

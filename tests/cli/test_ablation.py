@@ -22,7 +22,7 @@ def test_any_two_configurations_on_the_test_instances(cli, tune, folder, with_ba
     tune()
     other = folder.write("other.txt", "x mode y\n30 good NA\n")
     folder.new_calls()
-    words = ["ablation", folder.path, "--from", other, "--to", 1, "--on", "test", "--repeats", 2]
+    words = ["ablation", folder.path, "--from", other, "--to", 0, "--on", "test", "--repeats", 2]
     lines = [" ".join(line.split()) for line in cli(*words).out.splitlines()]
     assert "12 runs a step" in lines[0]
     assert lines[3].startswith("mode: good -> bad") and "-500 to -500" in lines[3]

@@ -42,6 +42,11 @@ def test_the_csv_has_every_training_and_test_run(cli, tune, folder, with_baselin
         ["test" if "t" in c[1] else "training", c[0], c[2], c[3].replace("=", "'="), c[5]]
         for c in folder.calls()
     )
+    best = folder.study().best_trial
+    own = [row for row in rows if row["trial"] == str(best.number)]
+    assert {(row["phase"], int(row["params_x"])) for row in own} == {
+        (phase, best.params["x"]) for phase in ("training", "test")
+    }
     for row in rows:
         cost = (int(row["params_x"]) - 30) ** 2 + int(row["seed"]) % 7
         assert float(row["cost"]) == cost + 500 * (row["params_mode"] == "bad")
@@ -49,10 +54,11 @@ def test_the_csv_has_every_training_and_test_run(cli, tune, folder, with_baselin
 
 def test_the_table_has_the_test_only_while_it_is_current(cli, tune, folder, with_baseline):
     folder.write("u", "1")
-    test = tune()["test"]
+    result = tune()
+    test, baseline_is_elite = result["test"], any(e["is_baseline"] for e in result["elites"])
     rows = [line.split("|")[1:-1] for line in cli("export", folder.path).out.splitlines()]
     table = {row[0].strip(): [cell.strip() for cell in row[1:]] for row in rows}
-    assert table["configuration"][-1] == "1 (baseline)"
+    assert table["trial"][-1].endswith("baseline)" if baseline_is_elite else "baseline")
     assert float(table["mean cost, test"][-1]) == pytest.approx(test["baseline"]["value"])
     assert table["verdict"][0] == "better"
     assert "verdict & better" in cli("export", folder.path, "--latex", "-").out
@@ -82,8 +88,9 @@ def test_the_report_names_configurations_as_the_terminal_does(cli, tune, folder,
     cli("report", folder.path / "irace.journal")
     page = (folder.path / "irace.html").read_text(encoding="utf-8").partition("<body>")[2]
     winner, text = result["elites"][0], re.sub("<script.*?</script>", "", page, flags=re.S)
-    assert f"Configuration {winner['id']} wins" in text
+    assert f"Trial {winner['trial']} wins" in text
+    assert winner["trial"] == folder.study().best_trial.number
     assert f"<pre>{html.escape(shlex.join(winner['arguments']))}</pre>" in text
     assert f"<td>{result['test']['baseline']['value']:.4g}</td>" in text
-    assert f"From configuration 2 to configuration {winner['id']}" in text
-    assert not re.search(r"trial \d|stale", page, flags=re.I)
+    assert f"to trial {winner['trial']}." in text
+    assert not re.search(r"configuration \d|stale", page, flags=re.I)

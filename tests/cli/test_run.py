@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -8,7 +9,6 @@ import optuna_race
 from optuna_race import _variants
 from optuna_race._cli import log
 from optuna_race._core.log import logger
-from optuna_race._study.stored import candidate_of
 from tests.scenario.folders import LOG
 
 
@@ -32,7 +32,7 @@ def test_the_result_is_a_table_and_command_lines_and_progress_is_on_stderr(cli, 
     best = folder.study().best_trial
     lines = [line.split() for line in output.out.splitlines()]
     assert ["x", str(best.params["x"])] in [line[:2] for line in lines]
-    assert [str(candidate_of(best) + 1), "--x", str(best.params["x"]), "--mode", "good"] in lines
+    assert [str(best.number), "--x", str(best.params["x"]), "--mode", "good"] in lines
     assert "Race 1" in output.err
     assert cli("run", folder.path, "--quiet", "--study", "other").err == ""
 
@@ -102,16 +102,23 @@ def test_the_f_test_picks_by_rank_and_values_stay_means(tune, folder, flags, win
     assert (best["value"], best["n_averaged"]) == ({"usually": 17.5, "steady": 2}[winner], 6)
 
 
-def test_a_configuration_has_one_name_in_the_result_the_log_and_the_call(cli, folder):
+def test_the_result_and_the_log_call_the_winner_what_optuna_does(cli, folder):
     folder.runner("[ $x -lt 80 ] && echo $cost")
     first = cli("run", folder.path, "--max-experiments", 40)
-    output = cli("run", folder.path)
-    assert "trial" not in (first.out + first.err + output.out + output.err).lower()
-    winner = output.out.splitlines()[1].split()[1]
-    x = next(call[5] for call in folder.calls() if call[0] == winner)
-    assert f"The best is configuration {winner} (x={x}," in output.err
-    failed = next(call[0] for call in folder.calls() if int(call[5]) >= 80)
-    assert f"Configuration {failed} ranks last" in first.err + output.err
+    output, study = cli("run", folder.path), folder.study()
+    assert not re.search(r"(?i)configuration \d", first.out + first.err + output.out + output.err)
+    best = study.best_trial
+    assert output.out.splitlines()[1].split()[:2] == ["trial", str(best.number)]
+    assert f"The best is trial {best.number} (x={best.params['x']}," in output.err
+    failed = next(run.trial for run in optuna_race.runs(study) if run.status == "failed")
+    assert f"Trial {failed} ranks last" in first.err + output.err
+
+
+def test_with_a_baseline_the_log_gives_a_leaders_changes(cli, folder, with_baseline):
+    folder.script("target-runner", "echo $6")
+    log = cli("run", folder.path).err
+    assert re.search(r"In the lead: trial \d+ \(the baseline with x=\d+", log)
+    assert "mode=bad" not in log
 
 
 def test_progress_lines_thin_out_off_a_terminal(capfd, folder):

@@ -61,7 +61,7 @@ def test_the_test_phase_includes_the_baseline_and_ends_in_a_verdict(
     assert winner["gain"] == pytest.approx(baseline["value"] - winner["value"])
     assert winner["high"] - winner["low"] == pytest.approx(paired.high - paired.low, rel=0.15)
     last = " ".join(cli("run", folder.path).out.split("\n\n")[-1].split())
-    assert last.startswith(f"Verdict: configuration {winner['id']} is better than the baseline.")
+    assert last.startswith(f"Verdict: trial {winner['trial']} is better than the baseline.")
     assert "95% interval from" in last and "6 of 6 instances" in last
 
 
@@ -81,7 +81,8 @@ def test_the_command_and_python_judge_by_the_same_aggregate(tune, folder, with_b
 
 def test_a_baseline_that_wins_is_tested_once(cli, folder, with_baseline):
     folder.script("target-runner", LOG + "echo $(( $1 != 1 ))")
-    assert "configuration 1 is the baseline itself" in cli("run", folder.path).out
+    printed = cli("run", folder.path).out
+    assert f"trial {folder.study().best_trial.number} is the baseline itself" in printed
     assert [call[0] for call in folder.calls() if call[1].endswith("t")] == ["1"] * 6
 
 
@@ -123,5 +124,6 @@ def test_the_test_command_takes_other_instances_repeats_and_baselines(
 
     assert tune() == tuned
     assert Validation.stored_in(read_attrs(Store(folder.study()))).n_instances == 2
-    assert json.loads(cli(*words, "--json", "--baseline", 2).out)["test"]["baseline"]["id"] == 2
-    assert "no configuration 999" in cli(*words, "--baseline", 999, status=1).err
+    baseline = json.loads(cli(*words, "--json", "--baseline", 2).out)["test"]["baseline"]
+    assert baseline["params"] == folder.study().trials[2].params
+    assert "no trial 999" in cli(*words, "--baseline", 999, status=1).err

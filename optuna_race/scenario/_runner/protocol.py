@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from optuna_race._core.log import logger
-from optuna_race._core.naming import configuration_id
 from optuna_race._workers.command import SAT_STATUSES, Command, CommandFailed, status_text
 from optuna_race._workers.streams import KEPT_BYTES, Output
 from optuna_race._workers.target import Result, RunContext
@@ -198,3 +197,8 @@ def _filled(pattern: str, fields: Mapping[str, list[str]]) -> list[str]:
         words += rest
     match = PLACEHOLDER.fullmatch(pattern)
     return [] if match and not fields[match[1]] else words
+
+
+def configuration_id(candidate: int) -> int:
+    """The runner gets the same one in all of a candidate's trials, and irace counts from 1."""
+    return candidate + 1

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
-from optuna_race._core.naming import CONFIGURATIONS
 from optuna_race._core.runs.table import Run
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race._study.optuna_internals import Store
@@ -69,7 +68,6 @@ class ScenarioObjective(RaceObjective):
         usual = {field.name: getattr(self._problem, field.name) for field in fields(Problem)}
         usual["space"] = DistinctSpace(scenario.runner)
         usual["n_parameters"] = scenario.parameters._n_tuned
-        usual["naming"] = CONFIGURATIONS
         usual["exclusive"] = scenario.exclusive
         self._problem = _ScenarioProblem(**usual, scenario=scenario)
 

@@ -12,13 +12,13 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from optuna_race._analysis.results import elites
-from optuna_race._core.naming import configuration_id
 from optuna_race._core.runs.table import RunTable, has_cost
 from optuna_race._core.runs.values import comparable
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.reader import StudyReader
 from optuna_race._study.stored import candidate_of
+from optuna_race.scenario._runner.protocol import configuration_id
 from optuna_race.scenario._scenario import Scenario
 
 Json = dict[str, Any]
@@ -28,9 +28,12 @@ class NoWinner(RuntimeError):
     pass
 
 
-def described(scenario: Scenario, candidate: int, params: Mapping[str, Any]) -> Json:
+def described(
+    scenario: Scenario, trial: int | None, candidate: int, params: Mapping[str, Any]
+) -> Json:
     """A configuration as the runner gets it."""
     return {
+        "trial": trial,
         "id": configuration_id(candidate),
         "params": scenario.parameters._active(params),
         "arguments": scenario.runner.arguments(params),
@@ -47,9 +50,8 @@ def summary_of(scenario: Scenario, study: optuna.Study, journal: Path | None) ->
         runs = table.runs[candidate_of(trial)].values()
         has_value = bool(slots) and any(map(has_cost, runs))
         entries.append(
-            described(scenario, candidate_of(trial), trial.params)
+            described(scenario, trial.number, candidate_of(trial), trial.params)
             | {
-                "trial": trial.number,
                 "is_baseline": trial.params == scenario.baseline,
                 "value": float(costs[:, index, 0].mean()) if has_value else None,
                 "n_averaged": len(slots),

@@ -207,7 +207,7 @@ def _entry(scenario: Scenario, entry: Entry, found: Validation) -> Json:
     """A rank is no cost, so `value` is then the mean cost, and only `score` is the rank."""
     slots = zip(*(other.runs for other in found.rows), strict=True)
     value = entry.value if entry.mean is None else entry.mean
-    result = described(scenario, entry.runs[0].candidate, entry.params) | {
+    result = described(scenario, entry.trial, entry.runs[0].candidate, entry.params) | {
         "value": finite(value) if any(map(has_cost, entry.runs)) else None,
         "score": finite(entry.value),
         "n_averaged": sum(any(map(has_cost, slot)) for slot in slots),
