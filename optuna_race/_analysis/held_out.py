@@ -244,7 +244,22 @@ class HeldOut:
         unseen = 1 - ((1 - confidence) / 2) ** (1 / len(table))
         is_rank = [aggregate.name == "rank" for aggregate in self.aggregates]
         margins = np.maximum(margins, 2 * unseen * np.abs(centres) * is_rank)
-        rows = zip(centres, centres - margins, centres + margins, strict=True)
+        ends = np.array([centres - margins, centres + margins])
+        costs = self.values(table) * self.signs
+        # A geometric mean is about ratios, so the hardest instances must not set its interval.
+        by_ratio = (costs != 0).all(axis=0) & [a.name == "geometric" for a in self.aggregates]
+        if by_ratio.any() and np.isfinite(margins).all():
+
+            def logs(rows: NDArray[np.intp]) -> Floats:
+                found = np.log(self.values(table[rows])[:, by_ratio])
+                return np.asarray(found[own] - found[other])
+
+            factors = np.exp(margin_of_error(logs, instance_of, confidence, rng))
+            reach = costs[own][:, by_ratio] * (1 - np.array([factors, 1 / factors]))
+            ends[..., by_ratio] = centres[:, by_ratio] + np.sort(reach, axis=0) * (
+                factors > 1 + _NOISE
+            )
+        rows = zip(centres, *ends, strict=True)
         return [tuple(map(one_or_all, row)) for row in rows]
 
     def entries(self, candidates: Sequence[int], extras: Iterable[dict[str, Any]]) -> list[Entry]:

@@ -6,12 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from optuna_race._analysis.validate import Validation
 from optuna_race._cli.printing import table
-from optuna_race._core.runs.table import has_cost
-from optuna_race._core.statistics.interval import margin_of_error
 from optuna_race._core.text import counted, shown
 
 
@@ -19,19 +15,14 @@ def compared(found: Validation, is_time: bool) -> dict[str, Any]:
     winner, baseline = found.entries[0], found.baseline
     assert baseline is not None
     own, other = ([run.status for run in entry.runs] for entry in (winner, baseline))
-    verdict, numbers = winner.verdict, {"gain": winner.gain, "low": winner.low, "high": winner.high}
-    pairs = [p for p in zip(winner.runs, baseline.runs, strict=True) if all(map(has_cost, p))]
-    if is_time and pairs:
-        logs = np.log([max(old.cost, 1e-9) / max(new.cost, 1e-9) for new, old in pairs])
-        instance_of, rng = np.array([new.instance for new, _ in pairs]), np.random.default_rng(0)
-        margin = margin_of_error(lambda rows: logs[rows].mean(), instance_of, found.confidence, rng)
-        speed_up, low, high = np.exp(logs.mean() + np.array([0, -margin, margin])).tolist()
-        numbers = {"speed_up": speed_up, "low": low, "high": high}
-        if verdict != "fails more often":
-            verdict = "better" if low > 1 else "worse" if high < 1 else "no clear gain"
+    numbers = {"gain": winner.gain, "low": winner.low, "high": winner.high}
+    if is_time:
+        ratios = (baseline.value / (baseline.value - gain) for gain in numbers.values())
+        numbers = dict(zip(("speed_up", "low", "high"), ratios, strict=True))
+        numbers |= {} if math.isfinite(winner.high) else {"low": math.nan, "high": math.nan}
     numbers |= {"value": winner.value, "baseline_value": baseline.value}
     return {
-        "verdict": verdict,
+        "verdict": winner.verdict,
         **{name: x if math.isfinite(x) else None for name, x in numbers.items()},
         "n_instances": len(found.instance_names),
         "n_runs": len(own),

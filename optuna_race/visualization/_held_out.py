@@ -20,6 +20,7 @@ from optuna_race.visualization._sheet import (
     NothingToShow,
     Panel,
     Sheet,
+    error_bars,
     faint,
     label,
     named_ticks,
@@ -77,7 +78,7 @@ def draw_validation(view: View) -> Sheet:
                 ("no clear gain", GREY, "square"),
             ]
         ):
-            _mark(panel, np.flatnonzero(kinds == kind), gain, high - gain, *style)
+            _mark(panel, np.flatnonzero(kinds == kind), np.array([gain, low, high]), *style)
     return sheet
 
 
@@ -104,9 +105,11 @@ def draw_ablation(view: View, most: int = 40, joint: str = "<br>") -> Sheet:
         # Older studies stored whether a change is clear, but not its interval.
         clear = np.where(np.isnan(low), [step.clear for step in steps], (low > 0) | (high < 0))
         kinds = np.where(clear, np.where(moves * view.signs[objective] < 0, 1, 2), 3)
-        margins, kinds[0] = (high - low) / 2, 0
+        before = values - moves
+        whiskers = before - view.signs[objective] * np.array([low, high])
+        intervals, kinds[0] = np.array([values, *np.sort(whiskers, axis=0)]), 0
         if n_more:
-            margins[-1], kinds[-1] = math.nan, 0
+            intervals[1:, -1], kinds[-1] = math.nan, 0
         for kind, (legend, colour, symbol) in enumerate(
             [
                 (None, INK, "circle"),
@@ -116,10 +119,10 @@ def draw_ablation(view: View, most: int = 40, joint: str = "<br>") -> Sheet:
             ]
         ):
             rows = np.flatnonzero(kinds == kind)
-            ends = [x for row in rows for x in (values[row] - moves[row], values[row], math.nan)]
+            ends = [x for row in rows for x in (before[row], values[row], math.nan)]
             bar = {"color": faint(colour, 0.35), "width": 12}
             panel.line(x=numbers(ends), y=rows.repeat(3).tolist(), line=bar, hoverinfo="skip")
-            _mark(panel, rows, values, margins, legend, colour, symbol)
+            _mark(panel, rows, intervals, legend, colour, symbol)
     return sheet
 
 
@@ -147,8 +150,7 @@ def draw_ablation_table(view: View) -> Sheet:
 def _mark(
     panel: Panel,
     rows: NDArray[np.intp],
-    values: Floats,
-    margins: Floats,
+    intervals: Floats,
     legend: str | None,
     colour: str,
     symbol: str,
@@ -156,9 +158,9 @@ def _mark(
     if len(rows):
         panel.points(
             legend,
-            x=numbers(values[rows]),
+            x=numbers(intervals[0, rows]),
             y=rows.tolist(),
-            error_x={"array": numbers(margins[rows]), "color": colour, "thickness": 1.5},
+            error_x=error_bars(intervals[:, rows], colour),
             marker={"color": colour, "symbol": symbol, "size": 9},
             hoverinfo="x",
         )

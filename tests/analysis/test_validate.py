@@ -5,6 +5,7 @@ import random
 
 import optuna
 import pytest
+from scipy import stats
 
 import optuna_race
 from optuna_race import RaceObjective, Result, validate
@@ -139,3 +140,20 @@ def test_the_verdict_names_its_baseline_and_the_instances_that_were_trained_on()
     assert "On 12 held-out instances" in text(UNSEEN, own=UNSEEN)
     assert "On 6 instances that the study was trained on" in text(range(6), own=UNSEEN)
     assert "On 5 instances (2 of which the study was trained on)" in text(range(4, 9))
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_a_geometric_gain_has_the_interval_of_its_ratio(direction):
+    def run(x, instance, seed):
+        return 10**instance * (1 + x) * random.Random(f"{x} {instance}").lognormvariate(0, 0.1)
+
+    problem, study = objective(run, aggregate="geometric"), optuna.create_study(direction=direction)
+    distributions = {"x": optuna.distributions.FloatDistribution(0, 1)}
+    x, sign = (0.0, -1) if direction == "minimize" else (1.0, 1)
+    study.add_trial(optuna.create_trial(params={"x": x}, distributions=distributions, value=1))
+    found = validate(study, problem, range(12), baseline={"x": 1 - x}, trials=study.trials)
+    (entry,), usual = found.entries, found.baseline
+    logs = ([math.log(run.cost) for run in own.runs] for own in (entry, usual))
+    ratios = sorted(math.log(1 + sign * end / usual.value) for end in (entry.low, entry.high))
+    assert ratios == pytest.approx(stats.ttest_rel(*logs).confidence_interval(), abs=0.015)
+    assert entry.better
