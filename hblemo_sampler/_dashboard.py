@@ -47,6 +47,7 @@ def note_refuted(study: Study, numbers: Sequence[int]) -> None:
 def _append(study: Study, text: str) -> None:
     attrs = _private.get_study_attrs(study)
     n_pieces = sum(key.startswith(NOTE_PREFIX) for key in attrs)
-    version = attrs.get(NOTE_VERSION_KEY, 0)
     _private.set_study_attr(study, f"{NOTE_PREFIX}{n_pieces}", text)
-    _private.set_study_attr(study, NOTE_VERSION_KEY, version + 1)
+    # The version stays as it is: the dashboard refuses to save an edit of an older one.
+    if NOTE_VERSION_KEY not in attrs:
+        _private.set_study_attr(study, NOTE_VERSION_KEY, 0)

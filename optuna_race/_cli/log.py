@@ -35,7 +35,7 @@ class _Lines(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         record.args = tuple(x.command if isinstance(x, Wording) else x for x in record.args or ())
         if (series := getattr(record, "series", None)) is None:
-            return True
+            return not hasattr(record, "in_summary")
         self._counts[series] += 1
         count, now = self._counts[series], time.monotonic()
         is_due = now - self._shown > max(_SHORTEST_SILENCE_SECONDS, (now - self._start) / 10)

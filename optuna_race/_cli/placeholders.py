@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optuna_race.scenario._r.scalars import plain_number
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 
 # Other braces are text, such as JSON's, those of awk '{print $1}' and those of ${HOME}.
 _BODY = r"[A-Za-z_][\w.-]*(?:[:=][^{}]*)?|[^{}'\"]*\d\.\.[-+.\d][^{}]*"
+_OPTION = re.compile(r"-*[\w.-]+=|-\w?|")
+_SWITCH = re.compile(r"--[a-z_-]+|-\w")
 _PLACEHOLDER = re.compile(rf"\{{(\{{(?:{_BODY})\}})\}}|(?<!\$)\{{({_BODY})(\}}|$|(?=\{{))")
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(:log)?(?:=(.*))?")
@@ -78,13 +83,23 @@ class Template:
         return [name for name, x in numeric.items() if sorted(x) in (x, x[::-1])]
 
     def filled(self, values: Mapping[str, Any]) -> list[str]:
-        """Each word stays one word, but an empty choice that is a whole word leaves none."""
+        return _filled(self.words, values)
 
-        def text(match: re.Match[str]) -> str:
-            value = match[1] or values[match[2].partition(":")[0]]
-            return plain_number(value) if isinstance(value, float) else str(value)
-
-        return [new for word in self.words if (new := _PLACEHOLDER.sub(text, word)) or not word]
+    def outline(self, params: Mapping[str, Any]) -> str:
+        """The program and the tuned options, with "..." for all other text."""
+        words = [os.path.basename(self.words[0])]
+        for before, word in pairwise(self.words):
+            found = [m for m in _PLACEHOLDER.finditer(word) if not m[1]]
+            tuned = [m for m in found if m[2].partition(":")[0] in params]
+            if not tuned:
+                words.append("...")
+            elif tuned[0].end() == len(word) and _OPTION.fullmatch(word, 0, tuned[0].start()):
+                if word == tuned[0][0] and _SWITCH.fullmatch(before):
+                    words[-1] = before
+                words += map(shlex.quote, _filled([word], params))
+            else:
+                words += ["...", *map(shlex.quote, _filled([m[0] for m in tuned], params)), "..."]
+        return re.sub(r"( \.\.\.)+", " ...", " ".join(words))
 
     def _add(self, body: str, is_closed: bool, fields: Collection[str]) -> None:
         name, colon, values = body.partition(":")
@@ -100,6 +115,16 @@ class Template:
             hint = did_you_mean(name, known) or f" {_FORMS} As text, write {{{{{name}}}}}."
             raise ValueError(f"{{{name}}} has no values.{hint}")
         self.used.add(name)
+
+
+def _filled(words: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+    """Each word stays one word, but an empty choice that is a whole word leaves none."""
+
+    def text(match: re.Match[str]) -> str:
+        value = match[1] or values[match[2].partition(":")[0]]
+        return plain_number(value) if isinstance(value, float) else str(value)
+
+    return [new for word in words if (new := _PLACEHOLDER.sub(text, word)) or not word]
 
 
 def _knob(values: str) -> Knob:

@@ -18,16 +18,18 @@ _MOST_LISTED_INSTANCES = 30
 _SCORES = {"rank": "mean rank", "median": "median cost", "geometric": "geometric mean"}
 
 
-def show(summary: Json, as_json: bool) -> None:
-    print(json.dumps(summary, indent=2) if as_json else _result(summary), flush=True)
+def show(summary: Json, as_json: bool, changes: str = "") -> None:
+    print(json.dumps(summary, indent=2) if as_json else _result(summary, changes), flush=True)
 
 
-def _result(summary: Json) -> str:
+def _result(summary: Json, changes: str) -> str:
     parts, elites, test = [], summary.get("elites", []), summary["test"]
     if elites:
         where = f" (study {summary['study']!r} in {summary['journal']})" * bool(summary["journal"])
         best = table([*training_rows(summary), [""] * (len(elites) + 1), *parameter_rows(elites)])
         parts.append(f"Best configurations after {summary['n_runs']} runs{where}\n{best}")
+    if changes:
+        parts.append(changes)
     if test and test.found.n_instances <= _MOST_LISTED_INSTANCES:
         parts.append(f"Costs on the test instances\n{_costs(test)}")
     entries = {entry["id"]: entry for entry in [*elites, *tested(test), *elites]}.values()

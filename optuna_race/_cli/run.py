@@ -21,7 +21,7 @@ from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._study import testing
 from optuna_race.scenario._study.identity import StudyDiffers
 from optuna_race.scenario._study.opening import earlier_studies, open_study
-from optuna_race.scenario._study.results import Json, store_command_lines, summary_of
+from optuna_race.scenario._study.results import Json, add_changes, store_command_lines, summary_of
 from optuna_race.scenario._study.search import search_for
 from optuna_race.scenario._text import ScenarioError, warn
 
@@ -43,11 +43,12 @@ def run(arguments: argparse.Namespace, ranks: Executor | None) -> None:
             ) from None
         summary = summary_of(scenario, study, journal)
         store_command_lines(study, summary)
+        changes = add_changes(scenario, study, summary)
         try:
             summary["test"] = testing.after_tuning(scenario, study, pool)
         finally:
             # A test phase that breaks must not hide what the tuning found.
-            printing.show(summary, arguments.json)
+            printing.show(summary, arguments.json, changes)
 
 
 def _tune(

@@ -70,6 +70,11 @@ class _Solver(Subject):
     def as_run(self, params: Mapping[str, Any]) -> Json:
         return self.solver.space.rounded(params)
 
+    def for_report(self, params: Mapping[str, Any], out: Path | None) -> tuple[str, str]:
+        assert out is not None
+        text = out.read_text(encoding="utf-8")
+        return f"The settings file {out} {'holds:' if text else 'is empty.'}", text
+
     def conclude(self, params: Mapping[str, Any], out: Path | None) -> tuple[Json, str]:
         assert out is not None
         if model := self.solver.answers.wrong_on({}):

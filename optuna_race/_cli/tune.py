@@ -194,6 +194,10 @@ class _Program(Subject):
     def as_run(self, params: Mapping[str, Any]) -> Json:
         return self.runner.line.rounded(params)
 
+    def for_report(self, params: Mapping[str, Any], out: Path | None) -> tuple[str, str]:
+        caption = "The command line. Words that are not tuned may be secret, so they are left out:"
+        return caption, self.runner.line.outline(params)
+
     def conclude(self, params: Mapping[str, Any], out: Path | None) -> tuple[Json, str]:
         words = self.runner.line.filled({**params, "instance": self.instances[0], "seed": 1})
         if out is not None:

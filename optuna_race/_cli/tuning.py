@@ -22,12 +22,16 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
+from optuna_race._analysis.change_table import EstimatedChanges, estimated_changes
+from optuna_race._analysis.estimates import Estimator
+from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.results import elites, runs
+from optuna_race._analysis.validate import validate
 from optuna_race._cli import suspects, verdict
 from optuna_race._cli.log import resumable, shown_log
 from optuna_race._core.log import logger
 from optuna_race._core.runs.table import Run
-from optuna_race._frontends.dashboard import validate
+from optuna_race._frontends.dashboard import show_results
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race._frontends.optimize import optimize
 from optuna_race._frontends.pruners import FriedmanPruner
@@ -98,6 +102,10 @@ class Subject(abc.ABC):
     def conclude(self, params: Mapping[str, Any], out: Path | None) -> tuple[Json, str]:
         """Write the answer to ``out``, and give it for `--json` and as the summary's end."""
 
+    @abc.abstractmethod
+    def for_report(self, params: Mapping[str, Any], out: Path | None) -> tuple[str, str]:
+        """A sentence, and the answer to show beneath it. They are stored, so hold no secret."""
+
     def as_run(self, params: Mapping[str, Any]) -> Json:
         """A trial's parameters as the program gets them."""
         return dict(params)
@@ -135,8 +143,9 @@ def drive(subject: Subject, arguments: argparse.Namespace, ranks: Executor | Non
     n_threads = 1 if subject.in_process or ranks else arguments.parallel
     with shown_log(arguments.quiet), waiting_threads(n_threads) as threads, resumable(journal):
         tuning = _Tuning(subject, arguments, ranks or threads)
-        result = tuning.result()
+        result, changes = tuning.result()
     own, ending = subject.conclude(result["params"], out)
+    tuning.show(verdict.described(result), changes, *subject.for_report(result["params"], out))
     if arguments.json:
         print(json.dumps(result | own, indent=2), flush=True)
         return
@@ -145,7 +154,7 @@ def drive(subject: Subject, arguments: argparse.Namespace, ranks: Executor | Non
     parts = [
         f"Made {result['n_runs']} runs. For a report: {report}",
         *(textwrap.fill(remark, 100, break_on_hyphens=False) for remark in remarks),
-        verdict.changes(result),
+        str(changes or ""),
         ending,
     ]
     print("\n\n".join(filter(None, parts)), flush=True)
@@ -180,7 +189,7 @@ class _Tuning:
         shuffled = [subject.instances[index] for index in order]
         self._held_out, self._training = shuffled[:n_held], shuffled[n_held:]
 
-    def result(self) -> Json:
+    def result(self) -> tuple[Json, EstimatedChanges | None]:
         subject, study = self._subject, self._study
         verb = "Resuming" if self._recall("timing") else "Starting"
         logger.info(f"{verb} the study {study.study_name!r} in {_journal(self._arguments)}.")
@@ -204,6 +213,7 @@ class _Tuning:
         tried = {stored.candidate_of(t): subject.as_run(t.params) for t in study.trials if t.params}
         assert params is not None
         outcome = "the defaults stand" if params == baseline else "better"
+        changes = self._changes(winner) if winner and comparison and params != baseline else None
         return {
             "study": study.study_name,
             "journal": str(_journal(self._arguments).absolute()),
@@ -211,13 +221,34 @@ class _Tuning:
             "time_limit": timing.limit,
             "n_training": len(self._training),
             "n_held_out": len(self._held_out),
+            "trial": winner.number if winner and params != baseline else None,
             "params": params,
             "baseline": baseline,
             "changes": dict(x for x in params.items() if x not in (baseline or {}).items()),
+            "steps": changes.as_json() if changes else [],
             "verdict": "no baseline" if baseline is None else outcome,
             "comparison": comparison,
             "suspects": suspects.suspects(made, tried),
+        }, changes
+
+    def show(self, verdict: str, changes: EstimatedChanges | None, caption: str, text: str) -> None:
+        """The report and the dashboard open with what the command has printed."""
+        answer = {
+            "n_trials": len(self._study.get_trials(deepcopy=False)),
+            "verdict": verdict,
+            "changes": changes and [changes.heading, changes.table(), changes.conclusion],
+            "caption": caption,
+            "text": text,
         }
+        if answer != self._attrs.get(stored.ANSWER):
+            stored.write_attr(Store(self._study), stored.ANSWER, answer)
+            show_results(self._study)
+
+    def _changes(self, winner: FrozenTrial) -> EstimatedChanges | None:
+        estimator = Estimator(StudyRecord(self._study))
+        # A better elite may have given a wrong answer.
+        estimator.elites = [stored.candidate_of(winner)]
+        return estimated_changes(estimator, self._subject.as_run)
 
     def _timing(self) -> Timing:
         if (kept := self._recall("timing")) is None:

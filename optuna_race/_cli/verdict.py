@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from optuna_race._analysis.validate import Validation
-from optuna_race._cli.printing import table
 from optuna_race._core.text import counted, shown
 
 
@@ -35,12 +34,13 @@ def compared(found: Validation, is_time: bool) -> dict[str, Any]:
 
 def described(result: Mapping[str, Any]) -> str:
     if result["baseline"] is None:
-        return "There is no baseline, so the winner has not been compared with one."
+        return f"Trial {result['trial']} wins. There is no baseline to compare it with."
     if (test := result["comparison"]) is None:
         return "The defaults stand: nothing has beaten them."
     where = f"{test['n_runs']} runs on {counted(test['n_instances'], test['on'] + ' instance')}"
+    other = f"The best other setting, trial {test['trial']},"
     if test["verdict"] in ("gave a wrong answer", "fails more often"):
-        return f"The defaults stand: in {where}, the best other setting {test['verdict']}."
+        return f"The defaults stand. {other} {test['verdict']} in {where}."
     numbers = {name: f"{x:.3g}" if isinstance(x, float) else "unknown" for name, x in test.items()}
     interval = f"(95% interval: {numbers['low']} to {numbers['high']})"
     if "speed_up" in test:
@@ -48,21 +48,12 @@ def described(result: Mapping[str, Any]) -> str:
     else:
         costs = f"from {shown(test['baseline_value'])} to {shown(test['value'])}"
         claim = f"takes the cost {costs}, a gain of {numbers['gain']} {interval}"
-    text = f"The winner {claim}, in {where}."
+    text = f"The winner, trial {test['trial']}, {claim}, in {where}."
     if test["verdict"] != "better":
-        text = f"The defaults stand, since there is no clear gain. The best other setting {claim}, "
-        text += f"in {where}."
+        text = f"The defaults stand, since there is no clear gain. {other} {claim}, in {where}."
     elif test["on"] == "training":
         text += " With 10 instances or more, some are held out to show that a gain carries over."
     for key, what in (("timeouts", "reached the time limit"), ("failed", "failed")):
         if any(counts := (test[f"n_{key}"], test[f"n_baseline_{key}"])):
             text += " {} of its runs and {} of the baseline's {}.".format(*counts, what)
     return text
-
-
-def changes(result: Mapping[str, Any]) -> str:
-    old = result["baseline"] or {}
-    return table(
-        [name, shown(old[name]) if name in old else "", "->", shown(value)]
-        for name, value in result["changes"].items()
-    )

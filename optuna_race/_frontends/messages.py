@@ -5,16 +5,14 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from optuna_race._analysis.changes import Change
 from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import Wording, logger
-from optuna_race._core.text import shown, text_table
+from optuna_race._core.text import shown
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
 
-_MAX_CHANGES = 8
 _DRIVER_SECONDS_A_RUN = 0.003
 
 
@@ -59,7 +57,7 @@ def announce_winners(
     state: RaceState,
     baseline: Configuration | None,
     load: str,
-    changes: Callable[[], list[Change]],
+    changes: Callable[[], object],
 ) -> None:
     signs = state.table.signs
     valued = {c: state.final_values[c] for c in state.elites if c in state.final_values}
@@ -95,26 +93,12 @@ def announce_winners(
             and logger.isEnabledFor(logging.INFO)
             and (found := changes())
         ):
-            logger.info(f"Its changes to the baseline, and their estimated gains:\n{_table(found)}")
+            logger.info("%s", found, extra={"in_summary": True})
 
 
 def _broken(state: RaceState) -> str:
     bounds = state.final_constraints.get(state.elites[0], {}).items()
     return " and ".join(f"a mean {name!r} of up to {shown(x)}" for name, x in bounds if x > 0)
-
-
-def _table(changes: list[Change]) -> str:
-    rows = [
-        [
-            f"  {c.parameter}",
-            f"{shown(c.old)} -> {shown(c.new)}",
-            f"{c.gain:.2g}",
-            f"({c.low:.2g} to {c.high:.2g})",
-        ]
-        for c in changes[:_MAX_CHANGES]
-    ]
-    n_more = len(changes) - len(rows)
-    return text_table(rows, widest=40) + (f"\n  and {n_more} more" if n_more else "")
 
 
 class Load:

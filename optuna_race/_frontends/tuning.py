@@ -9,7 +9,9 @@ from typing import Any
 
 from optuna import Study
 
-from optuna_race._analysis.changes import changes
+from optuna_race._analysis.change_table import estimated_changes
+from optuna_race._analysis.estimates import Estimator
+from optuna_race._analysis.record import StudyRecord
 from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
 from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.budget import Budget
@@ -299,7 +301,7 @@ class OpenTuning:
             what = Wording("enqueued trial(s)", "configuration(s) of configurationsFile")
             logger.warning("%d %s wait for a larger budget.", n_waiting, what)
         self._hooks.cautions.check(self.scheduler.evidence, ending=has_run)
-        explained = lambda: changes(self._study)  # noqa: E731
+        explained = lambda: estimated_changes(Estimator(StudyRecord(self._study)))  # noqa: E731
         announce_winners(state, self._baseline, load, explained)
 
     def _read_state(self, seed: int) -> None:

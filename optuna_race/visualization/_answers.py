@@ -3,11 +3,9 @@
 import datetime
 from collections.abc import Callable, Iterator
 
-from optuna.trial import TrialState
-
 from optuna_race._analysis.estimates import Gain
 from optuna_race._core.runs.aggregates import CUSTOM
-from optuna_race._core.text import counted, rounded
+from optuna_race._core.text import counted, rounded, shown
 from optuna_race._study import stored
 from optuna_race.visualization._effects import Effect, effect_of, varied
 from optuna_race.visualization._sheet import NothingToShow
@@ -26,6 +24,8 @@ def answers(view: View) -> dict[str, str]:
         "Which parameters matter?": _matters,
         "Which values are good?": _good_values,
     }
+    if view.answer:
+        del questions["Is it better than what I had?"]
     return {
         question: " ".join(
             (f"For {name}: " if len(view.signs) > 1 else "") + answer(view, objective)
@@ -44,6 +44,8 @@ def has_leader(view: View) -> bool:
 
 def headline(view: View) -> str:
     estimator = view.estimator
+    if view.answer:
+        return str(view.answer["verdict"])
     if len(view.signs) > 1:
         return f"The study has {counted(len(view.elites), 'elite')}, which are its best trade-offs."
     value, low, high = estimator.of(estimator.elites[0], 0)
@@ -88,19 +90,20 @@ def cautions(view: View) -> Iterator[str]:
         )
     if len(view.signs) > 1:
         return
-    winner, best = view.estimator.elites[0], view.estimator.estimates[0]
-    if best.candidate != winner:
+    winner = view.elites[0]
+    try:
+        optunas = view.study.best_trial
+    except ValueError:  # No trial is complete and feasible.
+        return
+    if stored.candidate_of(optunas) != stored.candidate_of(winner):
         yield (
-            f"{view.name(best.trial).capitalize()} has a clearly better estimate than the "
-            f"{'winner' if view.finished else 'leader'}. Validate both."
+            f"Optuna's best trial is trial {optunas.number}, which finished earlier or was added "
+            "from elsewhere. Its value is from other runs and does not compare."
         )
-    complete = [trial for trial in view.trials if trial.state == TrialState.COMPLETE]
-    optunas = min(complete, key=lambda trial: view.signs[0] * trial.values[0], default=None)
-    if optunas is not None and not view.is_scenario and stored.candidate_of(optunas) != winner:
+    elif optunas.number == winner.number and optunas.value != winner.value:
         yield (
-            f"Optuna's study.best_trial is trial {optunas.number}, which finished earlier or "
-            "was added from elsewhere. Its value is from other runs and does not compare. Use "
-            "optuna_race.elites(study)[0]."
+            f"Trial {winner.number} measured {shown(winner.value)}. Optuna shows "
+            f"{shown(optunas.value)} for it, to put it ahead of an earlier trial's other runs."
         )
 
 

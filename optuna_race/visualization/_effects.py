@@ -78,6 +78,12 @@ def draw_importances(view: View) -> Sheet:
     note = "Each parameter's share of the variation over the search space, from all runs."
     if n_parameters > _MAX_BARS:
         note += f" {_MAX_BARS} of the {n_parameters} parameters are shown."
+    changed = _changed(view)
+    if changed:
+        note += (
+            " Blue ones differ in the winner. A grey one may matter and be well set already, so "
+            "a share is not a change's gain."
+        )
     height = max(80, 24 * min(n_parameters, _MAX_BARS))
     sheet = Sheet("What matters", note, n_panels=len(view.objectives), panel_height=height, gap=100)
     for index, objective in enumerate(view.objectives):
@@ -92,10 +98,19 @@ def draw_importances(view: View) -> Sheet:
             text=[f"{share:.0%}" for share in shares],
             textposition="outside",
             cliponaxis=False,
-            marker={"color": BLUE},
+            marker={"color": [GREY if changed and n not in changed else BLUE for n in names]},
             hoverinfo="x",
         )
     return sheet
+
+
+def _changed(view: View) -> set[str]:
+    baseline = view.estimator.baseline
+    if baseline is None or not view.elites or len(view.signs) > 1:
+        return set()
+    return {
+        name for name, _ in view.elites[0].params.items() - view.trials[baseline].params.items()
+    }
 
 
 def effect_of(view: View, objective: int, name: str) -> Effect:

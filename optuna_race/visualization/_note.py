@@ -27,7 +27,7 @@ _CARDS = """\
 ### The dashboard's own cards
 
 - **Hyperparameter Importance** and the **Analytics** page see only the few finalists, and can be \
-quite wrong. Read "What matters" instead, or open a study made by `optuna_race.copy_estimates`.
+quite wrong. Read "What matters" instead.
 - **History** and **Intermediate values** mix values from different instances, so they do not \
 compare. Read "The leader's progress" instead.
 - **Best Trial** is empty until the study ends.
@@ -40,6 +40,11 @@ def note_of(view: View) -> str:
         parts.append("There is no leader yet.")
     else:
         parts.append(_text(headline(view)))
+        if view.changes:
+            heading, (header, *rows), conclusion = view.changes
+            cells = [header, ["---"] * len(header), *rows[:_MAX_PARAMETERS]]
+            lines = (f"| {' | '.join(map(_text, row))} |" for row in cells)
+            parts += [heading, "\n".join(lines), conclusion]
         parts += [f"**{question}** {_text(text)}" for question, text in answers(view).items()]
         parts += map(_text, cautions(view))
         leader = view.elites[0]
@@ -49,10 +54,11 @@ def note_of(view: View) -> str:
             f"### The parameters of {view.tag(leader.number)}",
             "\n".join(listed[:_MAX_PARAMETERS] + more),
         ]
-    for found in filter(None, (view.validation, view.ablation)):
+    # A command's verdict is that of its validation.
+    for found in filter(None, (not view.answer and view.validation, view.ablation)):
         text = STALE if view.is_stale(found) else f"{found.heading} {found.conclusion}"
         parts.append(f"**{found.KIND.capitalize()}.** {_text(text)}")
-    return "\n".join([_START, *(f"{part}\n" for part in parts), _CARDS, _END])
+    return "\n".join([_START, *(f"{part}\n" for part in parts if part), _CARDS, _END])
 
 
 def write_note(store: Store, note: str) -> int:

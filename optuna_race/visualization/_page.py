@@ -72,11 +72,11 @@ def panels(title: str, note: str, sheets: Sequence[Sheet]) -> str:
 
 
 def paragraph(text: str, kind: str = "") -> str:
-    return f"<p{f' class={kind}' * bool(kind)}>{escape(text)}</p>\n"
+    return f"<p{f' class={kind}' * bool(kind)}>{escape(text)}</p>\n" * bool(text)
 
 
 def code(text: str) -> str:
-    return f"<pre>{escape(text)}</pre>\n"
+    return f"<pre>{escape(text)}</pre>\n" * bool(text)
 
 
 def definitions(terms: Mapping[str, str]) -> str:

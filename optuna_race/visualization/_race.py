@@ -130,7 +130,9 @@ def _board(view: View, race: RaceSummary, slots: list[int], left: int) -> Board:
     grid = [[lane.runs.get(slot) for slot in slots] for lane in lanes]
     costs = np.array([[minimised(r, view.signs) if r else absent for r in row] for row in grid])
     behind = stats.rankdata(costs, axis=0, nan_policy="omit") - 1
-    scores = 100 - 100 * behind / np.maximum(1, (~np.isnan(costs)).sum(axis=0) - 1)
+    n_rivals = (~np.isnan(costs)).sum(axis=0) - 1
+    # A run without a rival is neither the best nor the worst.
+    scores = np.where(n_rivals > 0, 100, 50) - 100 * behind / np.maximum(1, n_rivals)
     totals = np.nansum(scores, axis=(1, 2))
     order = sorted(
         range(len(lanes)),
@@ -145,6 +147,9 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
     end = f"left {counted(n_elites, 'elite')}" if n_elites else "so far"
     note = f"{counted(len(lanes), 'candidate')} on {counted(len(race.slots), 'slot')} {end}."
     note += " A darker cell is a better run."
+    if race.kind == "survey":
+        note = f"One candidate ran {counted(len(race.slots), 'new instance')} to show which weigh "
+        note += "most. Nobody is compared or leaves."
     x_axis = titled("slots, in the order run", range=[-0.5, len(slots) + 0.5], showgrid=False)
     y_axis = _rows_axis(min(len(lanes), room.rows))
     height = 400
@@ -171,6 +176,8 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
 
 def _side_by_side(view: View, boards: list[Board], room: Room) -> tuple[Sheet, Json, Json]:
     note = "A row is a candidate, up to where it left. A column is a slot. Darker is better."
+    if any(board.race.kind == "survey" for board in boards):
+        note += " In a survey, one candidate tries new instances."
     if len(boards) < len(view.races):
         note += f" {len(boards)} of the {len(view.races):,} races are shown."
     sheet = Sheet("The races", note + _cuts(boards, room), n_panels=len(view.objectives))
@@ -249,7 +256,11 @@ def _draw_marks(view: View, panel: Panel, boards: list[Board], room: Room, size:
 
 
 def _write_outcomes(panel: Panel, board: Board, room: Room) -> None:
-    rows = [(y, lane) for y, lane in enumerate(board.lanes[: room.rows]) if not lane.elite]
+    rows = [
+        (y, lane)
+        for y, lane in enumerate(board.lanes[: room.rows])
+        if not lane.elite and lane.outcome
+    ]
     ends = [
         max((x + 1 for x, s in enumerate(board.slots) if s in lane.runs), default=0)
         for _, lane in rows

@@ -59,11 +59,11 @@ _FEWEST_INSTANCES = 3
 def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     """Write an HTML page that says what the study found, and how sure that is.
 
-    It opens with whether the winner beats the baseline, whether the search was still improving,
-    which parameters matter and which values are good. A study that is no race, such as a bilevel
-    one, gets its front and its solutions. The page needs no network, and is about 5 MB. The study
-    may be unfinished. Whatever :func:`~optuna_race.validate` and :func:`~optuna_race.ablation` last
-    found is included.
+    It opens with what the winner's changes bring, whether it beats the baseline, whether the search
+    was still improving, and which parameters and values matter. A study that is no race, such as a
+    bilevel one, gets its front and its solutions. The page needs no network, and is about 5 MB. The
+    study may be unfinished. The last :func:`~optuna_race.validate` and
+    :func:`~optuna_race.ablation` are included.
     """
     view = View(study)
     sections = _race_sections(view) if view.is_race or not view.trials else _value_sections(view)
@@ -88,20 +88,34 @@ def _race_sections(view: View) -> dict[str, list[str]]:
     return {
         "": [
             paragraph(headline(view) + unfinished),
+            *_changes(view),
             definitions(answers(view)),
             *(paragraph(text, "caution") for text in cautions(view)),
         ],
-        "Winner" if len(view.signs) == 1 else "Best trade-offs": _winner(view),
+        "The search's winner" if len(view.signs) == 1 else "Best trade-offs": _winner(view),
         "Against the baseline": [
             *_validation(view),
             figure(draw_comparison, view, _FEWEST_INSTANCES),
         ],
-        "What each change brings": [*_summary(view, view.ablation), figure(draw_ablation, view)],
+        "What each change brings, as measured": [
+            *_summary(view, view.ablation),
+            figure(draw_ablation, view),
+        ],
         "Progress": [figure(draw_progress, view)],
         "Parameters": [figure(draw_importances, view), *_effects(view)],
         "The closest rivals": _rivals(view),
         **races,
     }
+
+
+def _changes(view: View) -> list[str]:
+    parts = []
+    if view.changes:
+        heading, (header, *rows), conclusion = view.changes
+        parts += [paragraph(heading), table(header, rows), paragraph(conclusion)]
+    if view.answer:
+        parts += [paragraph(view.answer["caption"]), code(view.answer["text"])]
+    return parts
 
 
 def _value_sections(view: View) -> dict[str, list[str]]:

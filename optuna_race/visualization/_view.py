@@ -9,6 +9,7 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._analysis.ablation import Ablation
+from optuna_race._analysis.change_table import estimated_changes
 from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.export import cost_columns
 from optuna_race._analysis.importances import shares
@@ -140,6 +141,20 @@ class View:
     def ablation(self) -> Ablation | None:
         return Ablation.stored_in(self.attrs)
 
+    @cached_property
+    def answer(self) -> dict[str, Any]:
+        """What `optuna-race solver` or `tune` printed, unless the study has gone on since."""
+        found = self.attrs.get(stored.ANSWER, {})
+        return dict(found) if found.get("n_trials") == len(self.trials) else {}
+
+    @cached_property
+    def changes(self) -> Sequence[Any] | None:
+        """The heading, the table and the conclusion of the winner's changes to the baseline."""
+        if self.answer or len(self.signs) > 1:
+            return self.answer.get("changes")
+        found = estimated_changes(self.estimator)
+        return found and (found.heading, found.table(), found.conclusion)
+
     @property
     def current_validation(self) -> Validation | None:
         return None if not self.validation or self.is_stale(self.validation) else self.validation
@@ -212,6 +227,8 @@ class View:
             # The study's last word, which the user's aggregate has put in order.
             known = [c for c in self.elite_candidates if c in elites or not self.lock_step]
             elites = list(dict.fromkeys([*known, *elites]))
+        if race.kind == "survey":
+            elites = []
         members = dict.fromkeys([*elites, *race.candidates])
         lanes = [self._lane(c, race, c in elites) for c in members]
         return sorted(lanes, key=lambda lane: -math.inf if lane.elite else -len(lane.runs))

@@ -116,9 +116,12 @@ def test_the_result_and_the_log_call_the_winner_what_optuna_does(cli, folder):
 
 def test_with_a_baseline_the_log_gives_a_leaders_changes(cli, folder, with_baseline):
     folder.script("target-runner", "echo $6")
-    log = cli("run", folder.path).err
-    assert re.search(r"In the lead: trial \d+ \(the baseline with x=\d+", log)
-    assert "mode=bad" not in log
+    output = cli("run", folder.path)
+    assert re.search(r"In the lead: trial \d+ \(the baseline with x=\d+", output.err)
+    assert "mode=bad" not in output.err and "x: 88 -> " in output.out
+    result = json.loads(cli("run", folder.path, "--json").out)
+    assert result["steps"][0]["parameter"] == "x"
+    assert result["steps"][-1]["arguments"] == result["elites"][0]["arguments"]
 
 
 def test_progress_lines_thin_out_off_a_terminal(capfd, folder):

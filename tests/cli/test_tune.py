@@ -1,5 +1,7 @@
+import html
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,6 +15,7 @@ import pytest
 
 import optuna_race
 from optuna_race._cli.placeholders import Template
+from optuna_race.visualization._view import View
 from tests.scenario.folders import COMMAND, has_ended, wait_until
 
 SEED = "0"
@@ -63,7 +66,26 @@ def test_it_ends_with_the_winning_command_line(cli):
     assert Path("best.txt").read_text() == line + "\n"
     assert "a gain of 36" in printed and "5 held-out" in " ".join(printed.split())
     cli(*shlex.split(printed.splitlines()[0].partition("optuna-race ")[2]))
-    assert Path("tune.html").exists()
+    assert re.search(r"\nlevel: 9 -> 3 +3\d", printed)
+    page = html.unescape(Path("tune.html").read_text(encoding="utf-8").split("<body>")[1])
+    opening, verdict = page.partition("<h2>")[0], " ".join(printed.split("\n\n")[1].split())
+    assert f"</h1>\n<p>{verdict}</p>" in opening
+    assert "level: 9 -> 3" in opening and "<pre>solve 3 ...</pre>" in opening
+
+
+def test_the_steps_give_the_best_setting_for_each_number_of_changes(tune):
+    program("echo $(( 100 + 10 * $1 + $2 ))")
+    result = tune(line=("{big:1|5=5}", "{small:1|9=9}", "{instance}"))
+    first, second = result["steps"]
+    assert (first["params"], second["params"]) == ({"big": "1", "small": "9"}, result["params"])
+    assert [first["gain"], second["gain"]] == pytest.approx([40, 8], abs=6)
+
+
+def test_the_report_gets_the_tuned_options_and_no_other_word():
+    line = ["bin/solve", "--key", "k1", "-k2", "{a:1..3}", "--b", "{b:1..3}", "-{c:1..3}"]
+    line += ["--d={d:1..3}", "--opts=k3,e={e:1..3}", "{instance}"]
+    outline = Template(line, ("instance",)).outline(dict.fromkeys("abcde", 2))
+    assert outline == "solve ... 2 --b 2 -2 --d=2 ... 2 ..."
 
 
 def test_held_out_instances_play_no_part_in_the_search(tune):
@@ -105,6 +127,9 @@ def test_cpu_and_wall_time_are_told_apart(tune, cost, best):
     assert result["params"] == {"mode": best}
     test = result["comparison"]
     assert 1 < test["low"] < test["speed_up"] < test["high"] and test["on"] == "training"
+    storage = optuna_race.open_journal(result["journal"])
+    found = View(optuna.load_study(study_name=None, storage=storage)).validation
+    assert found.entries[0].low == pytest.approx(found.baseline.value * (1 - 1 / test["low"]))
 
 
 def test_time_is_that_of_the_whole_command(tune):

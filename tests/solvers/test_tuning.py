@@ -266,3 +266,4 @@ def test_ranks_make_the_runs_and_the_report_reads_them(models):
     assert result["n_runs"] > 20
     assert result["suspects"] == []
     assert main(["report", result["journal"], "--study", result["study"]]) == 0
+    assert "The settings file scip-tuned.set" in Path("scip.html").read_text(encoding="utf-8")

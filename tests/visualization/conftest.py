@@ -25,7 +25,9 @@ def judged(tmp_path_factory):
     storage, objective = optuna_race.open_journal(path), objective_of()
     study = new_study("irace", storage=storage, study_name="<i>tuning</i>")
     optuna_race.optimize(study, objective, max_runs=500)
-    validation = optuna_race.validate(study, objective, range(10, 20), baseline=BASELINE)
+    validation = optuna_race.validate(
+        study, objective, range(10, 20), baseline=BASELINE, n_repeats=5
+    )
     return study, validation, optuna_race.ablation(study, objective, baseline=BASELINE), path
 
 

@@ -10,6 +10,9 @@ from scipy import stats
 
 import optuna_race
 from optuna_race import visualization as viz
+from optuna_race.visualization import _note
+from optuna_race.visualization._sheet import BLUE
+from optuna_race.visualization._view import View
 from tests.visualization.studies import new_study, note_of, traces
 
 SIZES = [1, 3, 10, 30, 100, 300]
@@ -65,6 +68,29 @@ def test_importances_find_what_matters_and_the_figure_shows_them(guided):
     assert figure.layout.yaxis.ticktext == tuple(found)
     assert figure.data[0].x == pytest.approx(list(found.values()), abs=1e-5)
     assert optuna_race.importances(new_study()) == {}
+    changed = [guided.best_params[name] != BASELINE.get(name) for name in found]
+    assert [colour == BLUE for colour in figure.data[0].marker.color] == changed
+
+
+def test_the_report_and_the_note_open_with_what_each_change_brings(guided, tmp_path):
+    found, view = optuna_race.changes(guided), View(guided)
+    viz.write_report(guided, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8").split("<body>")[1]
+    in_page = re.findall(r">(\w+): [^<]*</td><td>([^<]*)<", page.partition("<h2>")[0])
+    in_note = re.findall(r"(?m)^\| (\w+): .*? \| (\S+) \|", _note.note_of(view))
+    assert in_page == in_note
+    assert [name for name, _ in in_page] == [change.parameter for change in found]
+    for (_, gain), change in zip(in_page, found, strict=True):
+        assert float(gain) == pytest.approx(change.gain, abs=(change.high - change.low) / 10)
+
+
+def test_a_survey_is_drawn_as_no_contest():
+    objective = optuna_race.RaceObjective(suggest, run, np.geomspace(1, 1e4, 40))
+    optuna_race.optimize(study := new_study("guided"), objective, max_runs=250, baseline=BASELINE)
+    survey = next(race for race in optuna_race.races(study) if race.kind == "survey")
+    figure = viz.plot_race(study, survey.number)
+    assert "Nobody is compared" in note_of(figure)
+    assert figure.data[0].z == ([50] * len(survey.slots),)
 
 
 @pytest.mark.parametrize("variant", ["irace", "streaming"])
@@ -84,7 +110,9 @@ def test_the_copy_has_every_candidate_for_optunas_own_tools(guided):
     assert copy.best_params == guided.trials[found[0].trial].params
     errors = [math.log(t.value / np.mean(SIZES) / truth(t.params)) for t in copy.trials]
     assert np.quantile(np.abs(errors), 0.9) < 0.2
-    optunas = optuna.importance.get_param_importances(copy)
+    # The default evaluator goes by where the search went, which says nothing about an effect.
+    evaluator = optuna.importance.MeanDecreaseImpurityImportanceEvaluator(seed=0)
+    optunas = optuna.importance.get_param_importances(copy, evaluator=evaluator)
     assert optunas["rate"] > optunas["unused"]
 
 

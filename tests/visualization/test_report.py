@@ -97,13 +97,14 @@ def test_an_extension_marks_the_validation_stale_and_explains_best_trial(tmp_pat
     optuna_race.optimize(study, objective, n_races=1, baseline={"x": 0.9})
     optuna_race.validate(study, objective, range(5, 11))
     assert "Out of date" not in text_of(study, tmp_path)
-    earlier, extended = study.best_trial.number, True
+    extended = True
     optuna_race.optimize(study, objective, n_races=4)
     text = text_of(study, tmp_path)
     assert "Out of date: the study has gone on since. Validate again." in text
     assert "In the validation" not in text
-    assert optuna_race.elites(study)[0].params != study.best_params
-    assert f"study.best_trial is trial {earlier}, which finished earlier" in text
+    winner = optuna_race.elites(study)[0]
+    assert f"Trial {study.best_trial.number} wins" in text
+    assert f"measured {winner.value:.4g}. Optuna shows {study.best_value:.4g} for it" in text
 
 
 def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_path):

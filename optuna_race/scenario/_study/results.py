@@ -11,6 +11,9 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial
 
+from optuna_race._analysis.change_table import estimated_changes
+from optuna_race._analysis.estimates import Estimator
+from optuna_race._analysis.record import StudyRecord
 from optuna_race._analysis.results import elites
 from optuna_race._core.runs.table import RunTable, has_cost
 from optuna_race._core.runs.values import comparable
@@ -68,6 +71,17 @@ def summary_of(scenario: Scenario, study: optuna.Study, journal: Path | None) ->
         "elites": entries,
         "test": None,
     }
+
+
+def add_changes(scenario: Scenario, study: optuna.Study, summary: Json) -> str:
+    """The winner's changes go into the summary, and are returned as text."""
+    found = estimated_changes(Estimator(StudyRecord(study)), scenario.parameters._active)
+    summary["steps"] = found.as_json() if found else []
+    for step in summary["steps"]:
+        is_allowed = not scenario.parameters.is_forbidden(step["params"])
+        step["arguments"] = scenario.runner.arguments(step["params"]) if is_allowed else None
+    stops = [step["parameter"] for step in summary["steps"] if step["arguments"] is None]
+    return str(found or "") + f"\nIt is forbidden to stop after {' or '.join(stops)}." * bool(stops)
 
 
 def store_command_lines(study: optuna.Study, summary: Json) -> None:

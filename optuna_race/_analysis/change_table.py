@@ -1,0 +1,65 @@
+"""The winner's changes as the log, the commands and the pages list them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from optuna_race._analysis.ablation import Ablation
+from optuna_race._analysis.changes import changes_of
+from optuna_race._analysis.estimates import Estimator
+from optuna_race._analysis.summary import Entry
+from optuna_race._core.runs.aggregates import CUSTOM
+
+Params = Mapping[str, Any]
+
+_MEASURES = {"rank": "mean rank", "geometric": "geometric mean", CUSTOM: "mean"}
+
+
+class EstimatedChanges(Ablation):
+    """Like an ablation, but from the model of the search's runs."""
+
+    @property
+    def heading(self) -> str:
+        return f"What each change of {self.steps[-1].label} brings, as estimated from all runs:"
+
+    @property
+    def conclusion(self) -> str:
+        text = "For fewer changes, stop at any row: it has the best choice of so many of them."
+        return text * (len(self.steps) > 2)
+
+    def table(self) -> list[list[str]]:
+        header, *rows = ([row[0], *row[3:5], row[1], row[5]] for row in super().table())
+        return [[header[0], "gain", *header[2:]], *rows]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [
+            {"parameter": step.parameter, "params": step.params, "value": step.value}
+            | {"gain": step.own_gain, "low": step.own_low, "high": step.own_high}
+            for step in self.steps[1:]
+        ]
+
+
+def estimated_changes(
+    estimator: Estimator, as_run: Callable[[Params], dict[str, Any]] = dict
+) -> EstimatedChanges | None:
+    """About the first objective. ``as_run`` gives parameters as the user's program gets them."""
+    if not (found := changes_of(estimator)):
+        return None
+    record, baseline = estimator.record, estimator.baseline
+    assert baseline is not None
+    usual = as_run(record.reader.store.trials()[baseline].params)
+    rows = [Entry(params=usual, value=estimator.of(baseline, 0)[0], label="baseline")]
+    rows += [
+        Entry(
+            parameter=change.parameter,
+            params=as_run(change.params),
+            value=change.value,
+            own_gain=change.gain,
+            own_low=change.low,
+            own_high=change.high,
+            clear=not change.low <= 0 <= change.high,
+            label=f"trial {record.trial_of[estimator.elites[0]]}",
+        )
+        for change in found
+    ]
+    name = record.aggregates[0].name
+    return EstimatedChanges(rows=rows, measure=f"{_MEASURES.get(name, name)} after it")
