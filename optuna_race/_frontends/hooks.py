@@ -75,6 +75,9 @@ class StudyHooks(Hooks):
     def rescored(self, runs: list[Run]) -> list[Run]:
         return self._problem.rescored(runs, self._state.table.n_objectives)
 
+    def refuted(self, candidate: int) -> list[Run]:
+        return self._problem.refuted(self._state.table.runs.get(candidate, {}).values())
+
     def stop_requested(self) -> bool:
         return self._stop_requested()
 

@@ -96,6 +96,10 @@ class Problem:
     def take_up(self, store: Store) -> None:
         """After that, it may learn from the study's runs."""
 
+    def refuted(self, runs: Iterable[Run]) -> list[Run]:
+        """Those whose answers other runs have since proved wrong, as rejected ones."""
+        return []
+
     def slots(self, seed: int) -> Slots:
         block_size = self.supply.block_size
         return Slots(seed, len(self.instances), block_size=block_size, shuffle=self.shuffle)

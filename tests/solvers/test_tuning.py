@@ -237,9 +237,28 @@ def test_python_knows_of_a_resumed_studys_answers(models, monkeypatch):
     mock.reveals = lambda: True
     solver = solvers.highs(models / "k00.lp")
     optuna_race.optimize(study, solver.objective, max_runs=200)
+    assert study.best_params["presolve"] == "choose"
     assert optuna_race.elites(study)[0].params["presolve"] == "choose"
     with pytest.raises(ValueError, match=r"wrong answer on .*k00"):
         solver.write(fooled, "tuned.opt")
+
+
+def test_an_answer_that_is_refuted_after_the_last_run_is_not_best_params(models, monkeypatch):
+    Mock(monkeypatch, reveals=lambda: False)
+    solver, study = solvers.highs(models / "k00.lp"), new_study()
+
+    def refute_at_the_end(study):
+        if sum(bool(race.elites) for race in optuna_race.races(study)) == n_races:
+            solver._solver.answers.note(None, str(models / "k00.lp"), answer(10, 10))
+
+    options = {"baseline": solver.baseline, "max_runs": 60}
+    optuna_race.optimize(fooled := new_study(), solver.objective, **options)
+    assert fooled.best_params["presolve"] == "off"
+    n_races = len(optuna_race.races(fooled))
+    optuna_race.optimize(study, solver.objective, **options, callbacks=[refute_at_the_end])
+    assert study.best_params["presolve"] != "off"
+    assert optuna_race.elites(study)[0].params == study.best_params
+    solver.write(study.best_params, "tuned.opt")
 
 
 def test_a_study_does_not_go_on_under_other_fixed_settings(models, monkeypatch):

@@ -74,6 +74,10 @@ class Hooks:
         """Those of one slot's runs that get a new cost, now that all of them are in."""
         return []
 
+    def refuted(self, candidate: int) -> list[Run]:
+        """Its runs that later runs have proved wrong, as rejected ones."""
+        return []
+
     def stop_requested(self) -> bool:
         return False
 
@@ -388,11 +392,21 @@ class Scheduler:
         self._reveal(state.next_race)
         if state.races and (state.open or not self._hooks.agrees(state.elites)):
             choose = self._tuning.settings.variant.finalists
-            finalists = yield Computation(
-                partial(choose, self.evidence, state.races[-1], state.elites)
-            )
+            choice = Computation(partial(choose, self.evidence, state.races[-1], state.elites))
+            finalists = yield choice
+            while self._reject_refuted(finalists):
+                finalists = yield choice
             self._name(finalists)
         self.finished = True
+
+    def _reject_refuted(self, finalists: list[Finalist]) -> bool:
+        refuted = [run for own in finalists for run in self._hooks.refuted(own.candidate)]
+        for run in refuted:
+            self._departures.recall(run.candidate)
+            self._state.record(run := run._replace(trial=self._state.trial_of[run.candidate]))
+            self.evidence.add(run)
+            self.evidence.memo = None
+        return bool(refuted)
 
     def _name(self, finalists: list[Finalist]) -> None:
         state, signs, hooks = self._state, self._state.table.signs, self._hooks
