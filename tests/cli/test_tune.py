@@ -1,3 +1,4 @@
+import functools
 import html
 import json
 import os
@@ -181,11 +182,13 @@ def test_a_file_name_stays_a_file_name(tune):
 
 def test_the_same_command_repeats_its_result_and_another_starts_anew(tune):
     program("echo $1")
+    # A larger budget is spent only while something is left to try.
+    tune = functools.partial(tune, line=("{level:1..999=999}", "{instance}"))
     flags = ("--journal", "data/tune.journal", "--max-runs", 30)
     first = tune(*flags)
     calls()
     assert tune(*flags) == first and calls() == []
-    assert tune(*flags, "--max-runs", 50)["study"] == first["study"] and calls()
+    assert tune(*flags, "--max-runs", 70)["study"] == first["study"] and calls()
     Path("data/3.txt").write_text("other")
     second = tune(*flags)
     program("echo $(( 10 - $1 ))")
