@@ -28,10 +28,6 @@ def read_equations(path: Path) -> list[Equation]:
     return list(json.loads(path.read_text(encoding="utf-8")))
 
 
-def tuning_half(equations: list[Equation]) -> list[Equation]:
-    return equations[::2]
-
-
 def draw(equation: Equation, seed: int, noise: float = 0.0) -> Split:
     """The training target has normal noise of ``noise`` times its standard deviation."""
     rng = np.random.default_rng(seed)

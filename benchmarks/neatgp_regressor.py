@@ -1,4 +1,4 @@
-"""``NeatGPRegressor()`` beside pyoperon at equal CPU time, and beside linear regression.
+"""``NeatGPRegressor()`` beside pyoperon, a linear model, and itself without evolution.
 
     python -m benchmarks.neatgp_regressor feynman_equations.json
 
@@ -18,32 +18,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pyoperon.sklearn import SymbolicRegressor as Operon
-from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
-from benchmarks.neatgp_feynman import EXACT, Equation, draw, read_equations, tuning_half
+from benchmarks.neatgp_feynman import EXACT, Equation, draw, read_equations
+from benchmarks.neatgp_laws import DESIGN_LAWS, HELD_OUT_LAWS, widened
+from benchmarks.neatgp_tables import design_tables, held_out_tables
 from neatgp_objective import NeatGPRegressor
 from neatgp_objective._run import Split
 
 RESULTS = Path(__file__).parent / "results" / "neatgp_regressor.jsonl"
-FIRST_SEED = 100
+SEED, N_SPLITS = 100, 2
+RECOVERED = 1e-16  # in 1 - R^2 on the widened ranges, which no approximation reaches
+GROUPS = ("Feynman", "laws", "laws, 10% noise", "laws, 1% noise", "tables")
+Row = dict[str, Any]
 
 
-def problems(equations: list[Equation]) -> Iterator[tuple[str, str, Split]]:
-    for equation in equations:
-        yield "Feynman", equation["name"], draw(equation, FIRST_SEED)
-    for seed in range(FIRST_SEED, FIRST_SEED + 5):
-        X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=seed)
-        yield "diabetes", str(seed), (X, y, X_test, y_test)
-    for seed in range(FIRST_SEED, FIRST_SEED + 5):
-        X, y = make_friedman1(1500, noise=1.0, random_state=seed)
-        yield "Friedman 1", str(seed), (X[:500], y[:500], X[500:], y[500:])
-    for equation in equations:
-        if equation not in tuning_half(equations):
-            yield "Feynman, 1% noise", equation["name"], draw(equation, FIRST_SEED, 0.01)
+def problems(group: str, equations: list[Equation], design: bool) -> Iterator[tuple[str, Split]]:
+    laws = DESIGN_LAWS if design else HELD_OUT_LAWS
+    if group == "Feynman":
+        yield from ((equation["name"], draw(equation, SEED)) for equation in equations)
+    elif group == "laws":
+        for law in laws:
+            yield law["name"], (*draw(law, SEED)[:2], *draw(widened(law), SEED)[2:])
+    elif group == "tables":
+        for seed in range(SEED, SEED + N_SPLITS):
+            for name, *table in design_tables() if design else held_out_tables():
+                X, X_test, y, y_test = train_test_split(*table, random_state=seed)
+                yield f"{name}/{seed}", (X, y, X_test, y_test)
+    else:
+        noise = 0.1 if "10%" in group else 0.01
+        yield from ((law["name"], draw(law, SEED, noise)) for law in laws)
 
 
 def operon(generations: int) -> Operon:
@@ -55,81 +61,81 @@ def operon(generations: int) -> Operon:
         optimizer_iterations=10,
         objectives=["r2", "length"],
         model_selection_criterion="bayesian_information_criterion",
-        random_state=FIRST_SEED,
+        random_state=SEED,
     )
 
 
-def measure(model: Any, split: Split) -> dict[str, Any]:
+def measure(system: str, model: Any, split: Split) -> Row:
+    """The error is 1 - R^2, taken directly so that a tiny one keeps its digits."""
     X, y, X_test, y_test = split
     start = time.process_time()
     model.fit(np.asfortranarray(X), y)
     seconds = round(time.process_time() - start, 3)
-    predictions = model.predict(np.asfortranarray(X_test)).astype(np.float64)
-    r2 = r2_score(y_test, predictions) if np.isfinite(predictions).all() else -1e300
-    return {"r2": r2, "seconds": seconds}
+    squares = (model.predict(np.asfortranarray(X_test)) - y_test) ** 2
+    error = float(np.nan_to_num(squares.mean() / y_test.var(), nan=1e300, posinf=1e300))
+    row = {"system": system, "error": error, "seconds": seconds}
+    if isinstance(model, NeatGPRegressor):
+        row |= {"nodes": model.size_, "loss": model.loss_, "formula": model.formula_}
+    return row
 
 
-def fits(group: str, split: Split, earlier: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """On noisy data, pyoperon gets as many generations as its pace so far fits into our time."""
-    ours = NeatGPRegressor(random_state=FIRST_SEED)
-    row = measure(ours, split)
-    yield {"system": "NeatGPRegressor", **row, "nodes": ours.size_}
-    paper = NeatGPRegressor(search="paper", random_state=FIRST_SEED)
-    yield {"system": 'search="paper"', **measure(paper, split), "nodes": paper.size_}
-    if group == "Feynman":
-        return
-
-    paced = [fit for fit in earlier if fit["system"] == "pyoperon"]
-    pace = (0.04 + sum(f["seconds"] for f in paced)) / (1 + sum(f["generations"] for f in paced))
-    peer = operon(generations := max(1, round(row["seconds"] / pace)))
-    row = measure(peer, split)
-    sizes = {"nodes": peer.stats_["model_complexity"], "length": peer.stats_["model_length"]}
-    yield {"system": "pyoperon", **row, **sizes, "generations": generations}
-
-    linear = measure(LinearRegression(), split)
-    yield {"system": "linear regression", **linear, "nodes": 4 * split[0].shape[1] + 1}
+def fits(group: str, split: Split, earlier: list[Row]) -> Iterator[Row]:
+    """pyoperon gets as many generations as its pace so far fits into our CPU time."""
+    yield (ours := measure("NeatGPRegressor", NeatGPRegressor(random_state=SEED), split))
+    if group == "tables":
+        yield measure("linear regression", LinearRegression(), split)
+    elif "noise" not in group:
+        yield measure("no evolution", NeatGPRegressor(n_generations=0, random_state=SEED), split)
+    else:
+        paced = [fit for fit in earlier if fit["system"] == "pyoperon"]
+        seconds, done = (sum(fit[key] for fit in paced) for key in ("seconds", "generations"))
+        peer = operon(generations := max(1, round(ours["seconds"] * (1 + done) / (0.04 + seconds))))
+        row = measure("pyoperon", peer, split)
+        yield row | {"nodes": peer.stats_["model_complexity"], "generations": generations}
 
 
-def summary(table: pd.DataFrame) -> pd.DataFrame:
-    return table.groupby(["group", "system"], sort=False).agg(
-        fits=("r2", "size"),
-        over_0_999=("r2", lambda r2: (r2 > 0.999).sum()),
-        exact=("r2", lambda r2: (1 - r2 < EXACT).sum()),
-        median_r2=("r2", lambda r2: f"{r2.median():.7f}"),
-        least_r2=("r2", lambda r2: f"{r2.min():.3g}"),
+def report(table: pd.DataFrame) -> None:
+    is_real = table["group"] == "tables"
+    summary = table.groupby(["group", "system"], sort=False).agg(
+        fits=("error", "size"),
+        over_0_999=("error", lambda error: (error < 1e-3).sum()),
+        exact=("error", lambda error: (error < EXACT).sum()),
+        recovered=("error", lambda error: (error < RECOVERED).sum()),
+        median_error=("error", lambda error: f"{error.median():.2g}"),
         nodes=("nodes", "median"),
-        length=("length", "median"),
+        median_seconds=("seconds", "median"),
         mean_seconds=("seconds", "mean"),
         most_seconds=("seconds", "max"),
     )
+    print(summary.to_string())
+    real = table[is_real].assign(
+        table=table["problem"].str.split("/").str[0], r2=1 - table["error"]
+    )
+    print(real.pivot_table("r2", "table", "system").round(3).to_string())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("equations", type=Path)
     parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--design", action="store_true", help="not the held-out laws and tables")
     arguments = parser.parse_args()
+    if arguments.design and arguments.results == RESULTS:
+        parser.error("--design needs a file of its own in --results")
     equations = read_equations(arguments.equations)
 
-    NeatGPRegressor().fit([[1], [2], [3]], [1, 2, 3])  # compiles
+    NeatGPRegressor(max_time=0.1).fit([[1], [2], [3]], [1, 2, 3])  # compiles
     with threadpool_limits(1), arguments.results.open("a+", encoding="utf-8") as file:
         file.seek(0)
         rows = [json.loads(line) for line in file]
-        for group, name, split in problems(equations):
-            earlier = [row for row in rows if row["group"] == group]
-            if all(row["problem"] != name for row in earlier):
-                new = [
-                    {"group": group, "problem": name, **row} for row in fits(group, split, earlier)
-                ]
-                print(*map(json.dumps, new), sep="\n", file=file, flush=True)
-                rows += new
-
-    table = pd.DataFrame(rows)
-    print(summary(table).to_string())
-    tuned = [equation["name"] for equation in tuning_half(equations)]
-    held_out = table[(table["group"] == "Feynman") & ~table["problem"].isin(tuned)]
-    print("\nThe equations that the defaults were not raced on:")
-    print(summary(held_out).to_string())
+        for group in arguments.groups:
+            for name, split in problems(group, equations, arguments.design):
+                if not any((row["group"], row["problem"]) == (group, name) for row in rows):
+                    new = [{"group": group, "problem": name} | r for r in fits(group, split, rows)]
+                    print(*map(json.dumps, new), sep="\n", file=file, flush=True)
+                    rows += new
+    report(pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

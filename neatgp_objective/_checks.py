@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,7 +35,19 @@ def _finite_array(name: str, values: ArrayLike) -> Floats:
     return array
 
 
+def refuse_dates(X: object) -> None:
+    """As a number, a date counts whatever unit its column happens to be stored in."""
+    schema = getattr(X, "schema", None)
+    types = getattr(X, "dtypes", getattr(schema, "types", [getattr(X, "dtype", None)]))
+    if any(re.search("date|time|duration", str(kind).lower()) for kind in np.ravel([types])):
+        raise ValueError(
+            "X holds dates or durations, whose unit a formula cannot know. Turn them into "
+            "numbers, such as seconds since 1970."
+        )
+
+
 def checked_inputs(X: ArrayLike, n_inputs: int | None = None) -> Floats:
+    refuse_dates(X)
     array = _finite_array("X", X)
     if array.ndim != 2:
         raise ValueError(

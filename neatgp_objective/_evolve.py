@@ -11,6 +11,7 @@ from deap import gp
 from numpy.typing import ArrayLike
 
 from neatgp_objective import _checks
+from neatgp_objective._columns import Names, check_names, names_of
 from neatgp_objective._engine import kernels, loop
 from neatgp_objective._engine.evaluator import (
     best_slope,
@@ -54,6 +55,7 @@ class Evolution:
     _n_inputs: int = dataclasses.field(repr=False)
     _n_nodes_evaluated: int = dataclasses.field(repr=False)
     _first_input: int = dataclasses.field(default=kernels.N_FUNCTIONS, repr=False)
+    _names: Names | None = dataclasses.field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Inputs are numbered after the functions, of which version 0.1 had twelve.
@@ -74,6 +76,7 @@ class Evolution:
 
     def predict(self, X: ArrayLike) -> Floats:
         """Return the best tree's output for each row of ``X``."""
+        check_names(X, self._names, self._n_inputs)
         return tree_output(self._prefix, _checks.checked_inputs(X, self._n_inputs))
 
 
@@ -132,9 +135,10 @@ def evolve(
         linear_scaling=linear_scaling,
         cache_mb=cache_mb,
     )
+    names = names_of(X)
     X, y = _checks.checked_data(X, y)
     outcome = run_engine(X, y, None, options, _checks.checked_seed(seed))
-    return summarise(outcome, X, y, None, options)
+    return summarise(outcome, X, y, None, options, names)
 
 
 def run_engine(
@@ -164,28 +168,33 @@ def summarise(
     y: Floats,
     weights: Floats | None,
     options: _checks.Options,
-    prefix: Prefix | None = None,
+    names: Names | None,
 ) -> Evolution:
-    """Describe a run by its best tree, or by a ``prefix`` that was derived from its trees."""
+    """Describe a run by its best tree."""
     forest, population, n_trees, n_nodes = outcome
     sizes = forest.nodes[population.roots, SIZE]
-    if prefix is None:
-        best = np.lexsort((sizes, population.costs))[0]
-        prefix = tuple(read_prefix(forest, population.roots[best]))
-        if options.linear_scaling:
-            prefix = _scaled(prefix, X, y, weights)
-    used = (NAME_OF_SYMBOL[symbol] for symbol, _ in prefix if symbol < kernels.N_FUNCTIONS)
-    scaling = ("add", "mul") if options.linear_scaling else ()
+    best = np.lexsort((sizes, population.costs))[0]
+    prefix: Prefix = tuple(read_prefix(forest, population.roots[best]))
+    if options.linear_scaling:
+        prefix = _scaled(prefix, X, y, weights)
     return Evolution(
         train_rmse=rmse(tree_output(prefix, X), y, weights),
         mean_size=float(sizes.mean()),
         n_species=int(np.count_nonzero(population.species.size)),
         n_evaluations=n_trees,
         _prefix=prefix,
-        _functions=tuple(dict.fromkeys((*options.functions, *scaling, *used))),
+        _functions=functions_for(prefix, options),
         _n_inputs=X.shape[1],
         _n_nodes_evaluated=n_nodes,
+        _names=names,
     )
+
+
+def functions_for(prefix: Prefix, options: _checks.Options) -> tuple[str, ...]:
+    """Those that were allowed, and those that the tree needs besides."""
+    used = (NAME_OF_SYMBOL[symbol] for symbol, _ in prefix if symbol < kernels.N_FUNCTIONS)
+    scaling = ("add", "mul") if options.linear_scaling else ()
+    return tuple(dict.fromkeys((*options.functions, *scaling, *used)))
 
 
 def tree_output(prefix: Prefix, X: Floats) -> Floats:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from neatgp_objective._engine.forest import Prefix
+from neatgp_objective._engine.jit import Floats
 from neatgp_objective._engine.kernels import N_FUNCTIONS
 from neatgp_objective._primitives import FUNCTIONS, NAME_OF_SYMBOL
 
@@ -52,17 +56,34 @@ def _call_as_text(name: str, a: _Text, b: _Text | None = None) -> _Text:
 
 
 def quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
-def as_text(prefix: Prefix, names: Sequence[str]) -> str:
-    """The tree node for node, in infix notation, with constants to six digits."""
-    inputs = [_Text(quoted(name), _ATOM) for name in names]
+def number_as_text(value: float) -> str:
+    """The shortest text that reads back as exactly this number."""
+    return repr(float(value)).removesuffix(".0")
 
-    def constant(value: float) -> _Text:
-        return _Text(f"{value:.6g}", _SUM if value < 0 else _ATOM)
 
-    return fold(prefix, inputs, constant, _call_as_text).text
+def as_text(prefix: Prefix, names: Sequence[str], X: Floats) -> str:
+    """The tree node for node, in infix notation. It shows the protections that ``X`` needs."""
+
+    def constant(value: float) -> tuple[_Text, Any]:
+        return _Text(number_as_text(value), _SUM if value < 0 else _ATOM), np.float64(value)
+
+    def call(name: str, *arguments: tuple[_Text, Any]) -> tuple[_Text, Any]:
+        texts, values = [text for text, _ in arguments], [value for _, value in arguments]
+        k = int(name == "div")
+        if name in ("div", "log", "pow"):
+            needed = (values[k] == 0) & (values[-1] < 0 if name == "pow" else True)
+            if np.any(needed):
+                condition = f"({texts[k].text} == 0)"
+                condition += f" * ({texts[1].text} < 0)" if name == "pow" else ""
+                texts[k] = _Text(f"{texts[k].text} + {condition}", _SUM)
+        return _call_as_text(name, *texts), FUNCTIONS[name].numpy(*values)
+
+    inputs = [(_Text(quoted(name), _ATOM), x) for name, x in zip(names, X.T, strict=True)]
+    with np.errstate(all="ignore"):
+        return fold(prefix, inputs, constant, call)[0].text
 
 
 def as_sympy(prefix: Prefix, names: Sequence[str], protected: bool) -> Any:

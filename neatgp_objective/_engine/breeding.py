@@ -44,6 +44,7 @@ class Population(NamedTuple):
     costs: Floats
     species: Species
     order: Ints  # places in the population, best first, as `rank` last found them
+    parents: Ints  # by place of a child: its two parents' places, the second NONE for a mutation
     ints: Ints  # scratch, two rows
     floats: Floats  # scratch, two rows
 
@@ -54,6 +55,7 @@ def new_population(size: int) -> Population:
         costs=np.zeros(size),
         species=new_species(size),
         order=np.arange(size, dtype=np.int64),
+        parents=np.empty((size, 2), np.int64),
         ints=np.empty((2, size), np.int64),
         floats=np.empty((2, size)),
     )
@@ -175,7 +177,8 @@ def next_generation(forest: Forest, population: Population, settings: Settings, 
             n_pool = n_survivors
         from_top = uniform(rng) < settings.p_top_parent
         a = pool[0] if from_top else pool[below(rng, n_pool)]
-        if uniform(rng) < settings.p_crossover:
+        crossed = uniform(rng) < settings.p_crossover
+        if crossed:
             b = _mate_of_top(pool, n_pool, population.species.of_tree) if from_top else NONE
             if b == NONE:
                 b = pool[below(rng, n_pool)]
@@ -186,6 +189,7 @@ def next_generation(forest: Forest, population: Population, settings: Settings, 
         else:
             b = a
             roots[child] = mutate(forest, roots[a], rng)
+        population.parents[child, 0], population.parents[child, 1] = a, b if crossed else NONE
         # A mutated parent pays both halves.
         n_pool = _charge(a, 0.5, pool, n_pool, quotas)
         n_pool = _charge(b, 0.5, pool, n_pool, quotas)

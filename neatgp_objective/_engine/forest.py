@@ -126,25 +126,36 @@ def transplant(old: Forest, new: Forest, roots: Ints) -> None:
         roots[i] = moved[roots[i]]
 
 
-_add_draft = Entry(add_draft)
-
 # A tree outside a forest: (symbol, constant) for each node, in prefix order.
 Prefix = Sequence[tuple[int, float]]
 
 
-def plant(forest: Forest, prefix: Prefix) -> int:
-    """Add a tree to the forest and return its root."""
-    if forest.n_used[0] + len(prefix) > len(forest.nodes):
-        raise MemoryError("The forest has no room for this tree.")
-    stack: list[int] = []
-    for symbol, constant in reversed(prefix):
-        draft = forest.n_used[0]
+@Entry
+def _plant(forest: Forest, nodes: Floats) -> None:
+    """Leave the trees' roots in the first column of ``forest.work``, last tree first."""
+    stack, height = forest.work[:, 0], 0
+    for i in range(len(nodes) - 1, -1, -1):
+        draft, symbol = forest.n_used[0], int(nodes[i, 0])
         forest.nodes[draft, SYMBOL] = symbol
-        forest.constants[draft] = constant
+        forest.constants[draft] = nodes[i, 1]
         for k in range(forest.symbols.arities[symbol]):
-            forest.nodes[draft, CHILD + k] = stack.pop()
-        stack.append(_add_draft(forest))
-    return stack.pop()
+            height -= 1
+            forest.nodes[draft, CHILD + k] = stack[height]
+        stack[height] = add_draft(forest)
+        height += 1
+
+
+def plant_all(forest: Forest, trees: Sequence[Prefix | Floats]) -> Ints:
+    """Add trees to the forest and return their roots."""
+    nodes = np.concatenate(trees, dtype=np.float64)
+    if forest.n_used[0] + len(nodes) > len(forest.nodes):
+        raise MemoryError("The forest has no room for these trees.")
+    _plant(forest, nodes)
+    return forest.work[: len(trees), 0][::-1].copy()
+
+
+def plant(forest: Forest, prefix: Prefix) -> int:
+    return int(plant_all(forest, [prefix])[0])
 
 
 def read_prefix(forest: Forest, root: int) -> Iterator[tuple[int, float]]:

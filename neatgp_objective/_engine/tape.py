@@ -24,7 +24,7 @@ CHILD, ROLE, OWNER = range(3)
 FIXED, EXPONENT, COEFFICIENT, OFFSET = range(4)
 
 MOST_MULTIPLIED = 8  # larger exponents go through logarithms
-LOG_OF_ZERO = -1e6  # finite, so that 0 * log(0) is 0
+LOG_OF_ZERO = -1e30  # finite, so that 0 * log(0) is 0
 
 _ROUNDER = 1.5 * 2.0**52  # as in `kernels`
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10

@@ -1,5 +1,6 @@
-"""The regressor's search: runs of neat-GP, whose best trees are refined with fitted constants.
+"""The regressor's search: runs of neat-GP on formulas whose constants are fitted.
 
-``restarts`` is the outer loop and ``refinement`` the inner one. Both work on the sums of products
-of ``expression``, which ``trees`` translates to and from the engine's trees.
+``restarts`` plans the runs, ``evolution`` makes one, and ``noise`` and ``front`` judge what they
+find. All work on the sums of products of ``expression``, which ``trees`` translates to and from
+the engine's trees.
 """

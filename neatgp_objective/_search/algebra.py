@@ -12,7 +12,15 @@ import numpy as np
 
 from neatgp_objective._engine.kernels import ABS, COS, EXP, LOG, POW, SIN, TAN, TANH
 from neatgp_objective._primitives import FUNCTIONS, NAME_OF_SYMBOL
-from neatgp_objective._search.expression import BRACKETS, Base, Factor, Sum, Term, call
+from neatgp_objective._search.expression import (
+    BRACKETS,
+    Base,
+    Factor,
+    Sum,
+    Term,
+    call,
+    is_multiplied,
+)
 from neatgp_objective._search.ranges import has_pole, is_never_negative
 from neatgp_objective._search.scoring import Limits
 
@@ -41,7 +49,7 @@ def _opened(term: Term) -> Sum:
 
 
 def _power(base: float, exponent: float) -> float:
-    return float((base if float(exponent).is_integer() else abs(base)) ** exponent)
+    return float((base if is_multiplied(exponent) else abs(base)) ** exponent)
 
 
 def _simplified_term(term: Term, limits: Limits) -> Term:
@@ -163,7 +171,7 @@ def _balance_brackets(
         if base.symbol == BRACKETS or (outside == 0 and 2 * inside.count(0) > len(inside)):
             continue
         # The brackets should not divide by something that can be 0.
-        division = 3 if has_pole((Term(1.0, ((base, -1.0),)),), limits.box) else 0.1
+        division = 3 if has_pole((Term(1.0, ((base, -1.0),)),), limits.ranges) else 0.1
         shift = min(
             (0.0, *inside),
             key=lambda s: (

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neatgp_objective._engine import tape as tapes
-from neatgp_objective._engine.jit import Floats
-from neatgp_objective._engine.kernels import ADD, MUL, N_FUNCTIONS
+from neatgp_objective._engine.jit import Floats, Ints
+from neatgp_objective._engine.kernels import ABS, ADD, LOG, MUL, N_FUNCTIONS, POW, TAN
 from neatgp_objective._engine.least_squares import new_solver
 from neatgp_objective._engine.rounding import Effort, fit_constants
 from neatgp_objective._engine.tape import COEFFICIENT, EXPONENT, FIXED, OFFSET, Sheet, Tape
@@ -62,6 +62,11 @@ class Linearisation(NamedTuple):
     reachable: Floats  # orthonormal rows: the changes of output that the constants can make
 
 
+class Measure(NamedTuple):
+    error: float  # the weighted mean square
+    has_pole: bool  # between two of the rows
+
+
 class _Recording:
     """A formula as a tape, from which it can be read back with new constants."""
 
@@ -70,6 +75,9 @@ class _Recording:
         self._nodes: list[int] = []
         self._edges: list[int] = []
         self._constants: list[float] = []
+        self.divisors: list[int] = []  # this and the next two: rows of the sheet
+        self.tangents: list[int] = []
+        self.powers: list[list[int]] = []
         self._sum(formula, False)
         self.tape = Tape(
             np.array(self._nodes, np.int64).reshape(-1, 3),
@@ -103,7 +111,9 @@ class _Recording:
             factors += tuple((b, 0.0) for b in new_inputs(term) if b.symbol not in present)
         rows = [self._base(b) if b.arguments else b.symbol - N_FUNCTIONS for b, _ in factors]
         first = len(self._constants)
-        for row, (_, exponent) in zip(rows, factors, strict=True):
+        for row, (base, exponent) in zip(rows, factors, strict=True):
+            if exponent < 0:  # the row before a function's is that of its argument
+                self.divisors.append(row - (base.symbol == ABS))
             fitted = (exponents and not hold) or not is_simple(exponent)
             self._edges += row, EXPONENT if fitted else FIXED, 0
             self._constants.append(exponent)
@@ -113,6 +123,10 @@ class _Recording:
         rows = [self._sum(argument, base.symbol == BRACKETS) for argument in base.arguments]
         if base.symbol == BRACKETS:
             return rows[0]
+        if base.symbol == POW:
+            self.powers.append(rows)
+        elif base.symbol in (LOG, TAN):
+            (self.divisors if base.symbol == LOG else self.tangents).append(rows[0])
         first = len(self._constants)
         for row in rows:
             self._edges += row, FIXED, 0
@@ -174,12 +188,27 @@ class Fitter:
         recording, error = self._run(formula, freedom, effort)
         return (recording.read(), error) if error < math.inf else (formula, error)
 
-    def fit_if_promising(self, formula: Sum, freedom: Freedom, effort: Effort) -> Sum | None:
+    def fit_if_promising(
+        self, formula: Sum, freedom: Freedom, effort: Effort, is_new: Callable[[float], bool]
+    ) -> Sum | None:
+        """Like :meth:`fit`, but spare the reading of a formula whose error is large or known."""
         recording, error = self._run(formula, freedom, effort)
-        return recording.read() if error < effort.round_below else None
+        return recording.read() if error < effort.round_below and is_new(error) else None
 
-    def error(self, formula: Sum) -> float:
-        return self._run(formula, Freedom(), _NO_STEPS)[1]
+    def measure(self, formula: Sum) -> Measure:
+        """The error is infinite if a row needs the engine's protection at zero, which the
+        formula's text would lack."""
+        recording, error = self._run(formula, Freedom(), _NO_STEPS)
+        values = self._sheet.values
+        rows = recording.divisors + [a for a, b in recording.powers if values[b].min() < 0]
+        has_pole = False
+        if rows:
+            divisors = values[rows]
+            if not divisors.all():
+                return Measure(math.inf, True)
+            has_pole = bool((divisors.min(axis=1) * divisors.max(axis=1) < 0).any())
+        has_pole |= any(np.ptp(np.rint(values[row] / math.pi)) > 0 for row in recording.tangents)
+        return Measure(error, has_pole)
 
     def output(self, formula: Sum) -> Floats:
         recording, _ = self._run(formula, Freedom(), _NO_STEPS)
@@ -204,10 +233,17 @@ class Fitter:
                 term = Term(1.0, ((call(BRACKETS, *siblings), 1.0),))
                 whole_sums.append(Site(path, (term,), 0, total, slope, total[None]))
 
+        return Linearisation(sites, whole_sums, sheet.residuals.copy(), self._reachable(edges))
+
+    def leverages(self, formula: Sum) -> tuple[Floats, Floats]:
+        """Return the weighted residuals, and how much each row's target moves its own output."""
+        edges = self._run(formula, Freedom(True), _NO_STEPS)[0].tape.edges
+        return self._sheet.residuals.copy(), np.sum(self._reachable(edges) ** 2, axis=0)
+
+    def _reachable(self, edges: Ints) -> Floats:
         n = np.count_nonzero(edges[:, tapes.ROLE])
-        jacobian = sheet.jacobian[:n] / self._solver.lengths[:n, None]
+        jacobian = self._sheet.jacobian[:n] / self._solver.lengths[:n, None]
         jacobian = jacobian[np.isfinite(jacobian).all(axis=1)]
         sizes, directions = np.linalg.eigh(jacobian @ jacobian.T)
-        kept = sizes > 1e-10
-        reachable = (directions[:, kept] / np.sqrt(sizes[kept])).T @ jacobian
-        return Linearisation(sites, whole_sums, sheet.residuals.copy(), reachable)
+        kept = sizes > 1e-12
+        return np.asarray((directions[:, kept] / np.sqrt(sizes[kept])).T @ jacobian)

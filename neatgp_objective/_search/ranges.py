@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from neatgp_objective._engine import kernels
-from neatgp_objective._search.expression import BRACKETS, Base, Sum
+from neatgp_objective._search.expression import BRACKETS, Base, Sum, is_multiplied
 
 Range = tuple[float, float]
 
@@ -48,7 +48,7 @@ def _power(x: Range, exponent: float) -> Range:
         return x
     if exponent < 0 and x[0] <= 0 <= x[1]:
         raise ZeroDivisionError
-    low, high = x if abs(exponent) % 2 == 1 else _absolute(x)
+    low, high = x if is_multiplied(exponent) and exponent % 2 == 1 else _absolute(x)
     ends = low**exponent, high**exponent
     return min(ends), max(ends)
 

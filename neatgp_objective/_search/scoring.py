@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,15 @@ from neatgp_objective._engine.forest import MAX_DEPTH
 from neatgp_objective._engine.jit import Floats
 from neatgp_objective._engine.kernels import N_FUNCTIONS
 from neatgp_objective._primitives import FUNCTIONS
-from neatgp_objective._search.expression import Sum, is_simple
-from neatgp_objective._search.ranges import Range, has_pole
+from neatgp_objective._search.expression import Sum, Term, is_simple
+from neatgp_objective._search.fitting import Measure
+from neatgp_objective._search.ranges import Range
 from neatgp_objective._search.trees import Nodes, TreeWriter
 
-# A formula with a pole near the data wins only with a tenth of the squared error of any other.
-POLE_PENALTY = math.log(10)
+_POLE_FACTOR = 2.0  # on the error of a formula with a pole between the training rows
 # However many rows there are, a node must lower the squared error by this share.
 _LEAST_PRICE = 0.003
+_LINEAR_TERM = 5  # the complexity of `+ c * x`
 _ARITIES = {function.symbol: function.arity for function in FUNCTIONS.values()}
 
 
@@ -27,9 +29,10 @@ class Scored(NamedTuple):
     formula: Sum
     size: int  # nodes of its tree
     n_fitted: int  # constants that are not simple numbers
-    complexity: int  # what the formula is charged for
+    complexity: float  # what the formula is charged for
     error: float  # mean squared
     loss: float  # its logarithm, with the penalty for a pole
+    is_linear: bool
 
     def score(self, price: float) -> float:
         return self.loss + price * self.complexity
@@ -41,33 +44,43 @@ class Limits(NamedTuple):
     functions: Collection[int]
     max_size: int
     ranges: Sequence[Range]  # of the inputs in the training rows
-    box: Sequence[Range]  # where it should have no pole
+    origins: Mapping[int, float]  # by symbol: what has been subtracted from an input
+    many_rows: bool = True  # for the number of inputs
 
     def tree(self, formula: Sum) -> Nodes:
-        return TreeWriter(self.functions, len(self.box)).sum(formula)
+        return TreeWriter(self.functions, len(self.ranges), self.origins).sum(formula)
 
-    def scored(self, formula: Sum, error: float, floor: float) -> Scored | None:
+    def scored(self, formula: Sum, measure: Measure, floor: float) -> Scored | None:
         """Return None for a formula that is too large. May raise ``Unwritable``."""
-        tree = self.tree(formula)
+        tree, (error, has_pole) = self.tree(formula), measure
         if len(tree) > self.max_size or error == math.inf or _is_too_deep(tree):
             return None
-        n_fitted = sum(s == N_FUNCTIONS + len(self.box) and not is_simple(c) for s, c in tree)
-        loss = math.log(max(error, floor)) + POLE_PENALTY * has_pole(formula, self.box)
-        complexity = len(tree) + max(n_fitted, 1) - _linear_discount(formula)
-        return Scored(formula, len(tree), n_fitted, complexity, error, loss)
+        constant = N_FUNCTIONS + len(self.ranges)
+        n_fitted = sum(symbol == constant and not is_simple(c) for symbol, c in tree)
+        loss = math.log(max(error * _POLE_FACTOR**has_pole, floor))
+        inputs = [term for term in formula if _is_multiple_of_input(term)]
+        is_linear = self.many_rows and len(inputs) == sum(bool(f) for _, f in formula)
+        # Many weak linear terms can add up, and there are too few for one to fit by chance. So
+        # further ones cost ever less, above all in a model that has nothing else.
+        n = self.many_rows * sum(not is_simple(term.coefficient) for term in inputs)
+        charge = min(n, 1) * _LINEAR_TERM + (2 if is_linear else 5) * max(math.sqrt(n) - 1, 0)
+        complexity = len(tree) + max(n_fitted, 1) - n * _LINEAR_TERM + charge
+        return Scored(formula, len(tree), n_fitted, complexity, error, loss, is_linear)
 
 
-def _linear_discount(formula: Sum) -> int:
-    """Linear terms are too few for a search to find one that fits by chance.
+def _is_multiple_of_input(term: Term) -> bool:
+    return len(term.factors) == 1 and term.factors[0][1] == 1 and not term.factors[0][0].arguments
 
-    So each but the first is charged as a single parameter, whatever its nodes.
-    """
-    n_linear = sum(
-        len(factors) == 1 and factors[0][1] == 1 and not factors[0][0].arguments
-        for coefficient, factors in formula
-        if not is_simple(coefficient)
-    )
-    return 3 * max(0, n_linear - 1)
+
+def undominated(formulas: Sequence[Scored]) -> list[Scored]:
+    """Those with a lower loss than any that is no larger, or than any that is no more complex."""
+    kept: dict[int, Scored] = {}
+    for measure in ("size", "complexity"):
+        least = math.inf
+        for scored in sorted(formulas, key=operator.attrgetter(measure, "loss", "complexity")):
+            if scored.loss < least - 1e-9:
+                least, kept[id(scored)] = scored.loss, scored
+    return list(kept.values())
 
 
 def _is_too_deep(tree: Nodes) -> bool:
@@ -85,18 +98,19 @@ def exact_error(y: Floats, weights: Floats) -> float:
     return float(1e-22 * np.average((y - mean) ** 2, weights=weights) + 1e-29 * mean**2 + 1e-300)
 
 
-def effective_rows(weights: Floats) -> float:
-    """Kish's effective sample size."""
-    shares = weights / weights.sum()
-    return float(1 / (shares @ shares))
+def effective_rows(residuals: Floats) -> float:
+    """How many rows of evidence there are, given their weighted residuals.
+
+    Few, if a few rows have most of the weight or of the error. All, if the weights even out the
+    noise. The squares of normal residuals count as a third of their number in Kish's formula.
+    """
+    squares = residuals**2
+    if not squares.any():
+        return len(squares)
+    shares = squares / squares.sum()
+    return min(float(3 / (shares @ shares)), int(np.count_nonzero(residuals)))
 
 
-def node_price(n_rows: float) -> float:
+def node_price(n_rows: float, least: float = _LEAST_PRICE) -> float:
     """What a node must gain in log(error): half of what the BIC asks of a parameter."""
-    return max(0.5 * math.log(max(n_rows, 8)) / n_rows, _LEAST_PRICE)
-
-
-def surroundings(X: Floats) -> list[Range]:
-    """Each input's range, widened at either end by the span of the twentieth of the rows there."""
-    least, low, high, most = np.quantile(X, [0, 0.05, 0.95, 1], axis=0)
-    return list(zip((2 * least - low).tolist(), (2 * most - high).tolist(), strict=True))
+    return max(0.5 * math.log(max(n_rows, 8)) / n_rows, least)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from neatgp_objective._engine.forest import Prefix
@@ -10,16 +10,26 @@ from neatgp_objective._engine.kernels import ADD, DIV, MUL, N_FUNCTIONS, POW, SQ
 from neatgp_objective._engine.tape import MOST_MULTIPLIED
 from neatgp_objective._formula import fold
 from neatgp_objective._primitives import FUNCTIONS
-from neatgp_objective._search.expression import BRACKETS, Base, Factor, Sum, Term, call, column
+from neatgp_objective._search.expression import (
+    BRACKETS,
+    Base,
+    Factor,
+    Sum,
+    Term,
+    alone,
+    call,
+    is_multiplied,
+)
 
 Nodes = list[tuple[int, float]]
+_LONGEST_CHAIN = 8  # of terms; a longer sum is split in two, since a tree's depth is limited
 
 
 class Unwritable(ArithmeticError):
-    """The formula needs a function that is not allowed, or an exponent that is too large."""
+    """The formula needs a function that is not allowed."""
 
 
-def from_tree(prefix: Prefix, n_inputs: int) -> Sum:
+def from_tree(prefix: Prefix, inputs: Sequence[Base]) -> Sum:
     def apply(name: str, *arguments: Sum) -> Sum:
         a, b = arguments[0], arguments[-1]
         if name in ("add", "sub"):
@@ -29,8 +39,8 @@ def from_tree(prefix: Prefix, n_inputs: int) -> Sum:
             return (Term(1.0, tuple((call(BRACKETS, *x), float(e)) for x, e in pairs)),)
         return (Term(1.0, ((Base(FUNCTIONS[name].symbol, arguments), 1.0),)),)
 
-    inputs: list[Sum] = [(Term(1.0, ((column(k), 1.0),)),) for k in range(n_inputs)]
-    return fold(prefix, inputs, lambda value: (Term(value),), apply)
+    leaves: list[Sum] = [(alone(base),) for base in inputs]
+    return fold(prefix, leaves, lambda value: (Term(value),), apply)
 
 
 def in_written_order(formula: Sum) -> list[Term]:
@@ -52,8 +62,12 @@ class TreeWriter(NamedTuple):
 
     functions: Collection[int]
     n_inputs: int
+    origins: Mapping[int, float]  # by symbol: what is subtracted from an input
 
     def sum(self, formula: Sum) -> Nodes:
+        if len(formula) > _LONGEST_CHAIN:
+            half = len(formula) // 2
+            return [(ADD, 0.0), *self.sum(formula[:half]), *self.sum(formula[half:])]
         first, *others = in_written_order(formula)
         nodes = self._term(*first)
         for coefficient, factors in others:
@@ -82,7 +96,7 @@ class TreeWriter(NamedTuple):
                 (above if sign > 0 else below).append(root)
         for base, exponent in factors:
             nodes = self._base(base)
-            if exponent % 1 != 0:
+            if not is_multiplied(exponent):
                 above.append([self._function(POW), *nodes, *self._constant(exponent)])
             else:
                 (above if exponent > 0 else below).append(self._power(nodes, int(abs(exponent))))
@@ -90,8 +104,6 @@ class TreeWriter(NamedTuple):
         return [self._function(DIV), *nodes, *_product(below)] if below else nodes
 
     def _power(self, nodes: Nodes, exponent: int) -> Nodes:
-        if exponent > MOST_MULTIPLIED:
-            raise Unwritable
         if exponent == 1:
             return nodes
         if exponent % 2 == 0 and SQUARE in self.functions:
@@ -99,6 +111,8 @@ class TreeWriter(NamedTuple):
         return _product([nodes, self._power(nodes, exponent - 1)])
 
     def _base(self, base: Base) -> Nodes:
+        if base.symbol in self.origins:
+            return [(ADD, 0.0), (base.symbol, 0.0), *self._constant(-self.origins[base.symbol])]
         if not base.arguments:
             return [(base.symbol, 0.0)]
         nodes = [node for argument in base.arguments for node in self.sum(argument)]

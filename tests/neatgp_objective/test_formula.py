@@ -37,18 +37,11 @@ def test_the_sympy_expression_is_protected_at_zero_too(text):
 def test_the_text_read_as_python_computes_the_tree():
     random.seed(1)
     pset = gp.PrimitiveSet("arithmetic", 2, prefix="x")
-    for name in ("add", "sub", "mul", "div", "square", "sqrt", "tanh"):
+    for name in ("add", "sub", "mul", "div", "square", "sqrt", "tanh", "log"):
         pset.addPrimitive(PSET.context[name], PSET.mapping[name].arity, name=name)
     pset.addTerminal(-0.75)
-    X, n_compared = table(5)[0], 0
+    X = np.vstack([table(5)[0], [0.0, 1.0]])
     for _ in range(300):
         prefix = prefix_of(gp.genGrow(pset, 2, 4))
-        try:
-            with np.errstate(all="raise"):
-                names = {"a": X[:, 0], "b": X[:, 1], "sqrt": np.sqrt, "tanh": np.tanh}
-                value = eval(as_text(prefix, ["a", "b"]), names)
-        except (FloatingPointError, ZeroDivisionError):
-            continue  # the text does not show the protection
+        value = eval(as_text(prefix, ["a", "b"], X), vars(np) | {"a": X[:, 0], "b": X[:, 1]})
         np.testing.assert_allclose(value, tree_output(prefix, X), rtol=1e-8, atol=1e-12)
-        n_compared += 1
-    assert n_compared > 250

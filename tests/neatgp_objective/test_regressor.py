@@ -8,9 +8,12 @@ import time
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 import sympy
 from deap import gp
+from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -18,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from neatgp_objective import NeatGPRegressor, evolve
 from tests.neatgp_objective.trees import table
 
-QUICK = {"n_restarts": 3, "n_refinements": 60, "n_generations": 20}
+QUICK = {"n_restarts": 3, "n_refinements": 60, "n_generations": 30}
 QUICKEST = {"n_restarts": 1, "n_refinements": 5, "n_generations": 3}
 
 
@@ -71,7 +74,8 @@ def test_it_finds_a_formula_with_its_constants(low, target, most_nodes):
     ("target", "text"),
     [
         (lambda a, b, c: a * b, "x0 * x1"),
-        (lambda a, b, c: 7.30202 * (0.342371 * a * b), "2.5 * x0 * x1"),
+        (lambda a, b, c: 7.3 * (0.34 * a * b), "2.482 * x0 * x1"),
+        (lambda a, b, c: np.pi * a, "3.14159265359 * x0"),
         (lambda a, b, c: -(a**3) / c, "-x0**3 / x2"),
         (lambda a, b, c: 2.1 * np.sqrt(a / b), "2.1 * sqrt(x0 / x1)"),
         (lambda a, b, c: 0.3 * a - 1.7 * c + 12.5, "0.3 * x0 - 1.7 * x2 + 12.5"),
@@ -114,10 +118,10 @@ def test_text_sympy_and_deap_all_compute_the_predictions(functions):
     for entry, protected in zip(model.front_, itertools.cycle([True, False])):
         function = sympy.lambdify(["x0", "x1"], entry.to_sympy(protected=protected))
         np.testing.assert_allclose(function(*X.T), entry.predict(X), atol=1e-6)
-        # Six digits are too few for the odd row near a pole or a fast wave.
-        assert np.median(np.abs(eval(entry.formula, names) - entry.predict(X))) < 0.01
+        np.testing.assert_allclose(eval(entry.formula, names), entry.predict(X), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The model needs more nodes")
 def test_the_front_trades_size_for_accuracy_within_the_limit_and_holds_the_model():
     X, y = table(100)
     model = NeatGPRegressor(max_size=9, random_state=0, **QUICK).fit(X, y)
@@ -213,6 +217,54 @@ def test_the_seed_alone_decides_the_result():
     assert pickle.loads(pickle.dumps(fronts[0])) == fronts[0]
 
 
+def test_the_result_does_not_depend_on_n_jobs():
+    X, y = table(200)
+    model = NeatGPRegressor(random_state=0, n_restarts=9, n_generations=8)
+    alone, shared = (clone(model).set_params(n_jobs=n).fit(X, noisy(y, 0.1)) for n in (1, 2))
+    assert (alone.front_, alone.evolution_) == (shared.front_, shared.evolution_)
+
+
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_verbose_shows_a_progress_bar(verbose, capsys):
+    NeatGPRegressor(verbose=verbose, random_state=0, **QUICKEST).fit(*table(30))
+    out, err = capsys.readouterr()
+    assert not out and ("1/1" in err and "R^2" in err if verbose else not err)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, polars.DataFrame, pyarrow.table])
+def test_every_predictor_checks_the_names_of_every_kind_of_table(frame):
+    a, b = inputs(50, 2).T
+    X = frame({"mass": a, "volume": b})
+    model = NeatGPRegressor(random_state=0).fit(X, a / b)
+    assert model.formula_ == "mass / volume"
+    for predictor in (model, model.front_[-1], model.evolution_, evolve(X, a / b, seed=0)):
+        assert predictor.predict(X).shape == (50,)
+        for other in ({"volume": b, "mass": a}, {"mass": a, "speed": b}):
+            with pytest.raises(ValueError, match="feature names should match"):
+                predictor.predict(frame(other))
+    with pytest.raises(ValueError, match="dates"):
+        model.fit(frame({"day": np.arange(50).astype("datetime64[ms]"), "mass": a}), b)
+
+
+@pytest.mark.parametrize("start", [1_700_001_234, 1.7e12, -5e7])
+@pytest.mark.parametrize("law", [lambda t: 20 + 0.0123 * t, lambda t: 3 * np.exp(-t / 300)])
+def test_the_printed_formula_is_the_model_on_timestamps(start, law):
+    t = 10 * np.arange(100.0)
+    model = NeatGPRegressor(random_state=0, **QUICK).fit(start + t[:, None], noisy(law(t), 0.01))
+    assert model.score(start + t[:, None], law(t)) > 0.999
+    later = start + 1.5 * t
+    printed = eval(model.formula_, vars(np) | {"x0": later})
+    np.testing.assert_allclose(printed, model.predict(later[:, None]), rtol=1e-9)
+
+
+def test_the_printed_formula_is_the_model_at_zero_and_beyond_the_training_rows():
+    x = np.linspace(0, 1, 41)
+    for y in (np.log(np.where(x > 0, x, 1)), np.sqrt(1.3 - x)):
+        model = NeatGPRegressor(random_state=0, **QUICK).fit(x[:, None], y)
+        printed = eval(model.formula_, vars(np) | {"x0": 2 * x})
+        np.testing.assert_allclose(printed, model.predict(2 * x[:, None]), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("labels", "text"),
     [
@@ -233,7 +285,7 @@ def test_column_labels_name_the_variables_and_fix_their_order(labels, text):
     above, below = (sympy.Symbol(name.strip("`")) for name in text.split(" / "))
     assert model.to_sympy(protected=False) == above / below
     assert model.score(frame, X[:, 0] / X[:, 1]) == pytest.approx(1)
-    for predictor in (model, model.front_[-1]):
+    for predictor in (model, model.front_[-1], model.evolution_):
         with pytest.raises(ValueError, match="order"):
             predictor.predict(frame.iloc[:, ::-1])
 
@@ -242,6 +294,10 @@ def test_column_labels_name_the_variables_and_fix_their_order(labels, text):
     "options",
     [
         {"search": "best"},
+        {"loss": "huber"},
+        {"loss": "robust", "search": "paper"},
+        {"n_jobs": 0},
+        {"verbose": -1},
         {"max_size": 0},
         {"max_size": 20, "search": "paper"},
         {"max_time": 0},
@@ -275,14 +331,14 @@ def test_the_papers_search_is_evolve(options):
 
 def test_a_model_pickled_by_the_first_release_predicts_the_same():
     X, y = table(30)
-    model = NeatGPRegressor(search="paper", n_generations=0).fit(X, y)
+    model = NeatGPRegressor(search="paper", loss="squared", n_generations=0).fit(X, y)
     # sin(x1) - 0.5 * x0, with that release's numbers for the inputs and the constant
     prefix = ((1, 0.0), (4, 0.0), (13, 0.0), (2, 0.0), (14, 0.5), (12, 0.0))
     old = copy.copy(model)
     old.evolution_ = dataclasses.replace(model.evolution_, _prefix=prefix)
     del vars(old.evolution_)["_first_input"]
     for name in list(vars(old)):
-        if re.match("search|max_|n_re|_names|size_|front_", name):
+        if re.match("search|loss|max_|n_re|n_jobs|verbose|_names|size_|front_", name):
             delattr(old, name)
     loaded = pickle.loads(pickle.dumps(old))
     np.testing.assert_allclose(loaded.predict(X), np.sin(X[:, 1]) - 0.5 * X[:, 0])

@@ -8,31 +8,37 @@ import numpy as np
 import pytest
 from deap import gp
 from scipy import optimize
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import cross_val_predict
 
-from neatgp_objective._engine.kernels import N_FUNCTIONS
+from neatgp_objective._engine.kernels import ADD, N_FUNCTIONS
 from neatgp_objective._engine.rounding import Effort
 from neatgp_objective._evolve import tree_output
 from neatgp_objective._search.algebra import simplified
-from neatgp_objective._search.expression import Term, column, replaced
+from neatgp_objective._search.expression import Term, column, replaced, rounded
 from neatgp_objective._search.fitting import Fitter, Freedom
+from neatgp_objective._search.fractions import Goal, fitted_fraction
 from neatgp_objective._search.ranges import has_pole, range_of
 from neatgp_objective._search.scoring import Limits
+from neatgp_objective._search.shortcuts import linear_models
+from neatgp_objective._search.table import sample
 from neatgp_objective._search.text import TextWriter
 from neatgp_objective._search.trees import from_tree
 from tests.neatgp_objective.trees import PSET, prefix_of
 
 BOX = [(0.5, 2.0), (0.5, 2.0)]
-LIMITS = Limits(range(N_FUNCTIONS), 100, BOX, BOX)
+LIMITS = Limits(range(N_FUNCTIONS), 100, BOX, {})
+INPUTS = [column(0), column(1)]
 X = np.random.default_rng(0).uniform(0.5, 2, (200, 2))
 ONES = np.ones(len(X))
 
 
 def formula_of(text):
-    return from_tree(prefix_of(gp.PrimitiveTree.from_string(text, PSET)), 2)
+    return from_tree(prefix_of(gp.PrimitiveTree.from_string(text, PSET)), INPUTS)
 
 
 def text_of(formula):
-    return TextWriter(["a", "b"], BOX, True).sum(simplified(formula, LIMITS))
+    return TextWriter(["a", "b"], BOX, True, {}).sum(rounded(simplified(formula, LIMITS), 6))
 
 
 def tame_formulas(n):
@@ -41,7 +47,7 @@ def tame_formulas(n):
     found = []
     while len(found) < n:
         prefix = prefix_of(gp.genHalfAndHalf(PSET, 1, 3))
-        formula, output = from_tree(prefix, 2), tree_output(prefix, X)
+        formula, output = from_tree(prefix, INPUTS), tree_output(prefix, X)
         if not has_pole(formula, BOX) and np.abs(output).max() < 100:
             found.append((formula, output))
     return found
@@ -138,6 +144,48 @@ def test_simplification(tree, text):
 )
 def test_poles_are_seen(tree, expected):
     assert has_pole(formula_of(tree), BOX) == expected
+
+
+@pytest.mark.parametrize(
+    ("tree", "expected"),
+    [
+        ("div(1.0, sub(x0, x1))", True),
+        ("div(1.0, square(sub(x0, 1.0)))", True),
+        ("div(1.0, abs(sub(x0, 1.0)))", True),
+        ("log(sub(x0, 1.0))", True),
+        ("tan(x0)", True),
+        ("div(1.0, sub(x0, 0.499))", False),
+        ("div(1.0, add(sub(square(x0), mul(2.0, x0)), 1.1))", False),
+        ("tan(mul(0.7, x0))", False),
+    ],
+)
+def test_only_a_pole_between_the_rows_counts_against_a_formula(tree, expected):
+    assert Fitter(X, ONES, ONES).measure(simplified(formula_of(tree), LIMITS)).has_pole == expected
+
+
+def test_leverages_give_scikit_learns_leave_one_out_errors():
+    y = X @ [1.3, -0.7] + np.random.default_rng(0).normal(size=len(X))
+    fitter = Fitter(X[:30], y[:30], ONES[:30])
+    residuals, leverages = fitter.leverages(linear_models(fitter)[-1])
+    left_out = y[:30] - cross_val_predict(LinearRegression(), X[:30], y[:30], cv=30)
+    np.testing.assert_allclose(residuals * math.sqrt(30) / (1 - leverages), left_out)
+
+
+def test_linear_algebra_finds_a_fraction_without_a_common_factor():
+    a, b = X.T
+    y = (a + 2.3 * b) / (0.7 + a * b)
+    goal = Goal(Fitter(X, y, ONES), y, ONES, Term(1.0))
+    term = fitted_fraction(goal, INPUTS, ADD, (4, 4), 0.5)
+    assert [len(base.arguments[0]) for base, _ in term.factors] == [2, 2]
+    np.testing.assert_allclose(goal.fitter.output((term,)), y, rtol=1e-6)
+
+
+def test_a_sample_of_rows_stands_for_all_under_any_weights():
+    rng = np.random.default_rng(0)
+    rows = X, X[:, 0], X[:, 0] ** -8
+    samples = [sample(rows, 40, rng) for _ in range(300)]
+    assert np.mean([y @ w for _, y, w in samples]) == pytest.approx(rows[1] @ rows[2], rel=0.02)
+    assert min(y.max() for _, y, _ in samples) > 1.5  # the lightest rows are there too
 
 
 def test_an_exponent_a_hair_from_an_odd_number_applies_to_the_absolute_value():
