@@ -19,8 +19,9 @@ from optuna_race._model.outcome import Outcome
 from optuna_race._model.process import SCALES, Kernel, Prior
 from optuna_race._model.sample import sample_of, window
 
-# What a change from the baseline must bring, in deviations of the runs' scores.
-PRICE = 0.03
+# A change from the baseline must bring so many deviations of the runs' scores, and this part of
+# the whole gain.
+_LEAST_PRICE, _SHARE_OF_GAIN = 0.06, 0.015
 _FIRST_STEPS, _LATER_STEPS = 25, 8
 # Settings are learnt again once the runs have grown by this factor.
 _GROWTH = 1.25
@@ -45,6 +46,7 @@ class Model:
         self.n_objectives = evidence.n_objectives
         self.candidates = window(evidence, {*wanted, evidence.baseline})
         self.row_of = {candidate: row for row, candidate in enumerate(self.candidates)}
+        self._baseline = self.row_of.get(-1 if evidence.baseline is None else evidence.baseline)
         self.sample = sample = sample_of(evidence, self.candidates)
         old = (settings or {}).get("kernels", {})
         n_steps = _FIRST_STEPS if not old else _LATER_STEPS if learning else 0
@@ -108,12 +110,19 @@ class Model:
             values[row] = np.where(np.isnan(exact), values[row], exact)
         return values
 
-    def scores(self, values: Floats, rows: Floats, price: Floats | float = PRICE) -> Floats:
-        """The objectives on one scale, with the price of the changes and of broken constraints."""
+    def scores(self, values: Floats, rows: Floats, factor: Floats | float = 1) -> Floats:
+        """The objectives on one scale, plus prices for breaches and, ``factor`` times, for changes."""
         own = np.stack([o.scores(values[..., i]) for i, o in enumerate(self.outcomes)], axis=-1)
-        extra = price * self.layout.changes(rows).sum(axis=1)[:, None]
+        extra = factor * self._price * self.layout.changes(rows).sum(axis=1)[:, None]
         extra = extra + _BREACH * own[..., self.n_objectives :].clip(0).sum(axis=-1)
         return np.asarray(own[..., : self.n_objectives] + extra[..., None])
+
+    @cached_property
+    def _price(self) -> float:
+        if self._baseline is None:
+            return _LEAST_PRICE
+        scores = self.outcomes[0].scores(self.values[..., 0]).mean(axis=1)
+        return max(_LEAST_PRICE, _SHARE_OF_GAIN * float(scores[self._baseline] - scores.min()))
 
     @cached_property
     def standings(self) -> Floats:

@@ -88,7 +88,7 @@ class Outcome:
             table[..., 1] = found.effects_for(chances)
             self.risks.append(Risk(found, self._losses(np.array([self.worst]))))
         elif usual.disasters.any() and not by_rank:
-            found = chance("disasters", GRADUAL, usual.disasters, usual.measured, nothing)
+            found = chance("disasters", SHARP, usual.disasters, usual.measured, nothing)
             self.risks.append(Risk(found, self._losses(usual.disaster_costs(self.leading))))
         self._n_gradual = len(self.risks)
         failures = {"failures": ~usual.measured & ~sample.rejected, "rejections": sample.rejected}
@@ -184,7 +184,7 @@ class Outcome:
         """Of usual costs to the cutoff, as log odds of reaching it."""
         usual = self.usual
         gap = usual.compress(usual.costs(levels, effects)) - usual.compress(np.array(self._cutoff))
-        return np.asarray((gap / max(usual.spread, 0.4)).clip(-12, 3))
+        return np.asarray((1.7 * gap / max(usual.spread, 0.4)).clip(-12, 3))
 
     def _losses(self, bad: Floats) -> Floats:
         good = self.costs(self.leading)

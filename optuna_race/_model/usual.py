@@ -14,7 +14,7 @@ from optuna_race._model.regression import Regression, rough_levels
 from optuna_race._model.sample import Sample
 
 PRIOR = Prior(
-    (0.4, 0.5, 0.03, 0.05, 0.3),
+    (0.7, 0.5, 0.03, 0.05, 0.3),
     (1, 1, 1.5, 1.2, 2),
 )
 _PASSES = 4
@@ -119,13 +119,13 @@ class Usual:
             aligned = self.aligned = self._aligned()
             if expected is not None:
                 beyond = ((aligned - expected) / noise).clip(-6, 6)
-                self.disasters = self.measured & ~sample.capped & (aligned - expected > fence)
+                self.disasters = self.measured & ~sample.capped & (aligned - expected > 1.5 * fence)
                 self.disasters &= ~self._lost[sample.slot]
                 tail = np.exp(-(beyond**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(-beyond)
                 aligned = np.where(
                     self._gave_up, np.maximum(aligned, expected + noise * tail), aligned
                 )
-                aligned = np.minimum(aligned, expected + fence)
+                aligned = aligned.clip(expected - fence, expected + fence)
             scores = aligned + (self._levels - self._centre)[sample.slot] / self.spread
             if expected is None:
                 self.posterior = Posterior(kernel, regression.observations(scores))
@@ -133,18 +133,15 @@ class Usual:
                 self.posterior.observe(regression.observations(scores))
             self.fitted = self.centred(self.posterior.fitted.T, self.posterior.fitted.T)
             expected = regression.by_run(self.fitted.T)
-            levels = (self._centre + self.spread * x for x in regression.levels(scores - expected))
-            self._levels, self.levels = levels
+            self._levels = self._centre + self.spread * regression.levels(scores - expected)[0]
         assert expected is not None
         errors = scores - expected - (self._levels - self._centre)[sample.slot] / self.spread
         self.expected = expected
-        self.seeds = self._levels - self.levels[sample.instance_of]
         # A slot on which nobody finished had no say in the fit, and lies beyond its bound.
-        n_lost = np.bincount(sample.instance_of, self._lost)
         bounds = np.bincount(sample.slot, self._scores - self.spread * (expected - noise))
-        lost = np.bincount(sample.instance_of, self._lost * bounds / np.bincount(sample.slot))
-        repeats = np.bincount(sample.instance_of)
-        self.levels = np.maximum(self.levels, (lost + (repeats - n_lost) * self.levels) / repeats)
+        by_slot = np.where(self._lost, bounds / np.bincount(sample.slot), self._levels)
+        self.levels = np.bincount(sample.instance_of, by_slot) / np.bincount(sample.instance_of)
+        self.seeds = by_slot - self.levels[sample.instance_of]
         # A fit lies closer to its own runs than to new ones.
         self._errors = errors * min(2, noise / max(_deviation(errors, self._weights), 1e-12))
 
@@ -162,6 +159,7 @@ def _unit(sample: Sample, costs: Floats, weights: Floats, aggregate: str) -> flo
     if aggregate == "rank" or len(sizes) == 0:
         return 1e3
     units = np.quantile(sizes, [0.05, 0.5, 1]) * [0.5, 1, 5]
+    units = np.maximum(units, 0 * sizes.mean())
     if aggregate == "geometric":
         units = np.array([sizes.min() / 1000])
 

@@ -8,7 +8,7 @@ from optuna_race._core.draws import Chooser, Draw, sobol_draws
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Point
 from optuna_race._core.statistics.ranks import Floats, Indices
-from optuna_race._model.model import PRICE, Model, Values
+from optuna_race._model.model import Model, Values
 
 # The share of the parameters that one of the first candidates changes, and their least number.
 _FIRST_CHANGES, _FEWEST_CHANGES = (0.1, 0.4), 5
@@ -45,7 +45,7 @@ def optima(
     *,
     doubt: float,
     n_steps: int,
-    prices: Floats | float = PRICE,
+    prices: Floats | float,
 ) -> Floats:
     """The best configuration of each of ``count`` functions that the runs allow.
 

@@ -13,7 +13,7 @@ from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.outage import is_suspect
 from optuna_race._model.model import Model
 
-_MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 10, 32
+_MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 14, 32
 _USUAL_SLOTS, _MAX_SLOTS, _MAX_CLOSING_SLOTS = 4, 64, 200
 # A large budget is spent in about this many races, so that the model's time stays in bounds.
 _MANY_RACES = 70
@@ -65,7 +65,11 @@ class Planner:
         looks = [
             r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked
         ]
-        if first is None or now.n_races or sum(r.most_runs for r in looks) > _LOOKS * now.spent:
+        if (
+            not (first and evidence.solved)
+            or now.n_races
+            or sum(r.most_runs for r in looks) > _LOOKS * now.spent
+        ):
             return None
         members = [c for c in first.members if c in evidence.points][:_LOOKERS]
         tried = [slot for race in [first, *looks] for slot in race.plan.slots]
@@ -286,7 +290,7 @@ class Planner:
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
         now, runs = self._now, self._total / _MANY_RACES
-        length = int(min(max(_USUAL_SLOTS, math.sqrt(runs / 3), runs / _MAX_SIZE), _MAX_SLOTS))
+        length = round(min(max(2, math.sqrt(self._total / 110), runs / _MAX_SIZE), _MAX_SLOTS))
         if not now.n_done:
             length = 2
         if self._supply.limit is not None and self._supply.limit <= _USUAL_SLOTS:

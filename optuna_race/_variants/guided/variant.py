@@ -10,7 +10,7 @@ from optuna_race._core.draws import Draw, at_point, uniform_draws
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.variant import Finalist, Round, TrialRules, Variant
-from optuna_race._model.model import PRICE, Model, can_model, model_of, relearnt
+from optuna_race._model.model import Model, can_model, model_of, relearnt
 from optuna_race._variants.guided.draw import first_draws, optima
 from optuna_race._variants.guided.plan import Planner
 from optuna_race._variants.guided.roles import Roles
@@ -20,8 +20,11 @@ _MIN_CANDIDATES, _MIN_STREAMING_CANDIDATES = 4, 10
 _MAX_BATCH, _SPARE_DRAWS = 64, 2
 # When this many batches were all repeats or forbidden, the model has nothing more to offer.
 _SPARE_BATCHES = 3
-# The finalists are the model's optima at these prices for a change.
-_CLOSING_PRICES = PRICE * np.array([1, 3, 1, 6])
+# Draws stray a little less than the model's doubt allows, and further after each such batch.
+_DOUBT, _WIDENING = 0.8, 1.3
+# The search pays only a part of the price for a change. The finalists pay these multiples of it.
+_SEARCH_PRICE = 0.5
+_CLOSING_PRICES = np.array([1, 2, 1, 4])
 
 
 class Guided(Variant):
@@ -56,7 +59,14 @@ class Guided(Variant):
                 prices = np.resize(_CLOSING_PRICES, count)
                 yield optima(fitted, count, rng, doubt=0, n_steps=10, prices=prices)
             for batch in range(wanted // _MAX_BATCH + _SPARE_BATCHES):
-                yield optima(fitted, count, rng, doubt=0.8 * 1.3**batch, n_steps=2)
+                yield optima(
+                    fitted,
+                    count,
+                    rng,
+                    doubt=_DOUBT * _WIDENING**batch,
+                    n_steps=2,
+                    prices=_SEARCH_PRICE,
+                )
 
         for rows in batches():
             yield from (Draw(at_point(fitted.layout.point(row), rng)) for row in rows)
