@@ -63,7 +63,7 @@ class Model:
                 for column in range(sample.costs.shape[1])
             ]
         self._failures = {
-            c: {slot for slot, run in evidence.runs[c].items() if not has_cost(run)}
+            c: {slot for slot, run in evidence.runs[c].items() if not has_cost(run) and run.instance in evidence.solved}
             for c in self.candidates
         }
         self._priced = evidence.terms.failure_cost is not None
@@ -111,7 +111,7 @@ class Model:
         return values
 
     def scores(self, values: Floats, rows: Floats, factor: Floats | float = 1) -> Floats:
-        """The objectives on one scale, plus prices for breaches and, ``factor`` times, for changes."""
+        """The objectives on one scale, with the price of breaches and ``factor`` of changes."""
         own = np.stack([o.scores(values[..., i]) for i, o in enumerate(self.outcomes)], axis=-1)
         extra = factor * self._price * self.layout.changes(rows).sum(axis=1)[:, None]
         extra = extra + _BREACH * own[..., self.n_objectives :].clip(0).sum(axis=-1)

@@ -13,15 +13,13 @@ from optuna_race._model.process import Kernel, Posterior, Prior
 from optuna_race._model.regression import Regression, rough_levels
 from optuna_race._model.sample import Sample
 
-PRIOR = Prior(
-    (0.7, 0.5, 0.03, 0.05, 0.3),
-    (1, 1, 1.5, 1.2, 2),
-)
+PRIOR = Prior((0.7, 0.5, 0.03, 0.05, 0.3), (1, 1, 1.5, 1.2, 2))
 _PASSES = 4
 # The scale bends at this quantile of the scores.
 _KNEE = 0.7
-# A disaster lies so many deviations of the noise, and at least of all scores, beyond what is usual.
-_FENCE, _LEAST_FENCE = 2.5, 1.2
+# A run counts as no further from the usual than so many deviations of the noise, or else of all
+# scores. A disaster lies so many times as far.
+_FENCE, _LEAST_FENCE, _DISASTER = 2.5, 1.2, 1.5
 # Sums of costs must not overflow.
 _LARGEST = 1e300
 
@@ -103,7 +101,7 @@ class Usual:
     def _aligned(self) -> Floats:
         raw = (self._scores - self._levels[self._sample.slot]) / self.spread
         best, self._knee = np.quantile(raw[self.measured], [0.03, _KNEE])
-        self._softness = 1.0 * max(self._knee - best, 0.3 * raw[self.measured].std(), 1e-12)
+        self._softness = max(self._knee - best, 0.3 * raw[self.measured].std(), 1e-12)
         excess = np.maximum(raw - self._knee, 0)
         softened = self._softness * np.log1p(excess / self._softness)
         self._reach = softened[self.measured].max()
@@ -119,7 +117,7 @@ class Usual:
             aligned = self.aligned = self._aligned()
             if expected is not None:
                 beyond = ((aligned - expected) / noise).clip(-6, 6)
-                self.disasters = self.measured & ~sample.capped & (aligned - expected > 1.5 * fence)
+                self.disasters = self.measured & ~sample.capped & (aligned - expected > _DISASTER * fence)
                 self.disasters &= ~self._lost[sample.slot]
                 tail = np.exp(-(beyond**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(-beyond)
                 aligned = np.where(
@@ -159,7 +157,6 @@ def _unit(sample: Sample, costs: Floats, weights: Floats, aggregate: str) -> flo
     if aggregate == "rank" or len(sizes) == 0:
         return 1e3
     units = np.quantile(sizes, [0.05, 0.5, 1]) * [0.5, 1, 5]
-    units = np.maximum(units, 0 * sizes.mean())
     if aggregate == "geometric":
         units = np.array([sizes.min() / 1000])
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from optuna_race._variants.guided.instances import Instances
 from optuna_race._core.lockstep.capping import Limits, rounded
 from optuna_race._core.lockstep.plan import RacePlan, Situation, pilot_plan
 from optuna_race._core.runs.evidence import Evidence
@@ -14,14 +15,15 @@ from optuna_race._core.runs.outage import is_suspect
 from optuna_race._model.model import Model
 
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 14, 32
-_USUAL_SLOTS, _MAX_SLOTS, _MAX_CLOSING_SLOTS = 4, 64, 200
-# A large budget is spent in about this many races, so that the model's time stays in bounds.
-_MANY_RACES = 70
-# So many candidates take a second look at an instance, for at most this part of the runs.
-_LOOKERS, _LOOKS = 8, 0.05
-_FIRST_SURVEY = 24
-# The open races hold this part of the budget, or so many runs for each worker.
-_OVERLAP, _OVERLAP_PER_WORKER = 1 / 8, 12
+_FIRST_SIZE, _FIRST_PER_PARAMETER = 16, 0.4
+_MIN_SLOTS, _MAX_SLOTS, _MAX_CLOSING_SLOTS = 2, 64, 200
+# A search race has one slot for this budget, and more by the root. Beyond so many races it grows in
+# step with the budget, so that the model's time stays in bounds.
+_BUDGET_OF_A_SLOT, _MANY_RACES = 110, 70
+# A deterministic target with so few instances runs them all in every race.
+_FEW_INSTANCES = 4
+# The open races hold this part of what exceeds a small budget, or so many runs for each worker.
+_OVERLAP, _SMALL_BUDGET, _OVERLAP_PER_WORKER = 1 / 8, 300, 12
 _CLOSING_SHARE, _FINALISTS, _MAX_FINALISTS = 0.12, 5, 16
 # A space is raced whole if each configuration can have this many runs.
 _RUNS_FOR_WHOLE_SPACE = 15
@@ -33,13 +35,10 @@ _PART_OF_TOTAL, _PART_OF_SPENT = 1 / 256, 1 / 32
 
 class Planner:
     def __init__(
-        self,
-        situation: Situation,
-        evidence: Evidence,
-        model: Callable[[], Model | None],
-        rng: np.random.Generator,
+        self, situation: Situation, evidence: Evidence, model: Model | None, rng: np.random.Generator
     ) -> None:
         self._now, self._evidence, self._model, self._rng = situation, evidence, model, rng
+        self._instances = Instances(situation, evidence, model)
         self._supply = situation.supply
         self._total = situation.spent + (situation.remaining or 0)
         self._shortest = self._supply.available(situation.first_test)
@@ -50,88 +49,30 @@ class Planner:
             return pilot_plan(now, Limits(ceiling=self._ceiling()))
         races_left = math.inf if now.n_races is None else now.n_races - now.n_done
         searching = races_left > 1 and now.untried != 0 and not self._fits_whole()
-        if searching and (
-            plan := self._second_look() or self._survey() or self._search(races_left)
-        ):
+        if searching and (plan := self._survey() or self._search(races_left)):
             return plan
         if now.open_races:
             return None
         return self._closing(races_left) if now.n_done else self._only_race()
 
-    def _second_look(self) -> RacePlan | None:
-        """The first candidates, who differ widely, try an instance that the favourites all lost."""
-        now, evidence = self._now, self._evidence
-        first = next((race for race in now.races if race.plan.kind == "race"), None)
-        looks = [
-            r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked
-        ]
-        if (
-            not (first and evidence.solved)
-            or now.n_races
-            or sum(r.most_runs for r in looks) > _LOOKS * now.spent
-        ):
+    def _survey(self) -> RacePlan | None:
+        now, spare = self._now, (self._now.remaining or 0) - self._reserve()
+        if now.n_races or not now.races:
             return None
-        members = [c for c in first.members if c in evidence.points][:_LOOKERS]
-        tried = [slot for race in [first, *looks] for slot in race.plan.slots]
-        known = {evidence.instance_of.get(slot) for slot in tried}
-        for slot in now.races[-1].slots if now.races[-1].plan.kind == "race" else ():
-            instance = evidence.instance_of[slot]
-            lost = all(is_suspect(evidence.runs[c][slot]) for c in evidence.by_slot[slot])
-            affordable = (now.remaining or 0) - self._reserve() > len(members)
-            if lost and affordable and instance not in known:
-                return dataclasses.replace(self._survey_of(members, [slot]), picked=[slot])
-        return None
-
-    def _survey_of(self, members: list[int], slots: list[int]) -> RacePlan:
-        elites = self._now.elites
+        look = self._instances.second_look()
+        look = look if look and len(look[0]) < spare else None
+        if not (found := look or self._instances.survey(self._total, spare)):
+            return None
         return dataclasses.replace(
-            self._race(0, members, slots),
+            self._race(0, *found),
             first_test=None,
-            parked=[c for c in elites if c not in members],
-            max_elites=len(elites),
+            parked=[c for c in now.elites if c not in found[0]],
+            max_elites=len(now.elites),
             kind="survey",
             limits=Limits(None, self._ceiling()),
             overlap=self._overlap(),
+            picked=found[1] if look else [],
         )
-
-    def _survey(self) -> RacePlan | None:
-        """One candidate meets many new instances, to find those that make up the value."""
-        now, evidence, supply = self._now, self._evidence, self._supply
-        latest = [*now.races[-1:], *now.open_races]
-        if not now.elites or now.n_races or now.remaining is None or not self._may_pick():
-            return None
-        if latest[-1].plan.kind != "race" or any(
-            race.plan.kind != "race" for race in now.open_races
-        ):
-            return None
-        n_surveyed = sum(len(r.plan.slots) for r in now.races if r.plan.kind == "survey")
-        share = 0.2 * self._excess().sum()
-        count = min(int(share * self._total) - n_surveyed, max(_FIRST_SURVEY, n_surveyed))
-        count = count if n_surveyed else min(_FIRST_SURVEY, self._total // 16)
-        count = min(count, supply.n_instances - now.n_seen, now.remaining - self._reserve())
-        if count < _MIN_SIZE:
-            return None
-        scout = (
-            evidence.baseline if not n_surveyed and evidence.baseline is not None else now.elites[0]
-        )
-        return self._survey_of([scout], list(range(now.n_seen, now.n_seen + count)))
-
-    def _may_pick(self) -> bool:
-        # Under a budget of time heavy instances also cost as much more as they weigh.
-        by_size = any(a.name in ("mean", "custom") for a in self._evidence.terms.aggregates)
-        return (
-            by_size
-            and self._supply.block_size == 1
-            and not self._now.by_target_time
-            and bool(self._model())
-        )
-
-    def _excess(self) -> np.ndarray:
-        """By instance, how much more than an equal share it has in the value."""
-        model = self._model()
-        assert model is not None
-        stakes = np.mean([outcome.stakes() for outcome in model.outcomes], axis=0)
-        return np.asarray((stakes - 1 / len(stakes)).clip(0))
 
     def _search(self, races_left: float) -> RacePlan | None:
         """``None`` if it would eat into the budget of the closing phase."""
@@ -148,7 +89,7 @@ class Planner:
             # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
             time_share = (now.spent + spare) / self._total
         n_elites = min((1 if size < 8 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
-        picked, slots = self._picked(length), self._new_slots(length)
+        picked, slots = self._instances.picked(length, self._rng), self._new_slots(length)
         slots = [slot for slot in slots if slot not in picked][: length - len(picked)]
         # The picked ones come between the others, so that the first test sees both.
         slots = [*slots[:1], *picked, *slots[1:]]
@@ -177,7 +118,7 @@ class Planner:
         remaining = size * self._supply.race_length if now.remaining is None else now.remaining
         size = min(size, max(2, remaining // self._supply.available(2 * self._shortest)))
         fresh = not again and races_left >= 1 and now.untried != 0
-        n_new, model = min(size // 2, remaining) if fresh else 0, self._model()
+        n_new, model = min(size // 2, remaining) if fresh else 0, self._model
         carried = now.elites
         if model is not None:
             carried = model.contenders() if again else model.ranked(model.candidates)
@@ -195,21 +136,13 @@ class Planner:
         # A further race at most doubles the slots, since the doubt may soon be gone.
         longest = len(old) + max(len(old), 8) if again else _MAX_CLOSING_SLOTS
         slots = list(dict.fromkeys([*old, *self._new_slots(longest)]))[:longest]
-        known = evidence.shared_slots(carried) if carried else []
-        if (
-            len(known) >= _MAX_CLOSING_SLOTS
-            and not np.ptp(evidence.array(known, carried), axis=1).any()
-        ):
-            return None
-        prices = itertools.accumulate(price([slot]) for slot in slots)
-        length = sum(total <= remaining for total in prices)
+        length = sum(n <= remaining for n in itertools.accumulate(price([slot]) for slot in slots))
+        known = evidence.array(evidence.shared_slots(carried) if carried else [], carried)
+        tied = len(known) >= _MAX_CLOSING_SLOTS and not np.ptp(known, axis=1).any()
         # A winner of a deterministic target may as well finish a short list of instances.
         alone = len(carried) + n_new < 2 and self._supply.limit != self._supply.race_length
-        if (
-            alone
-            or not price(slots[:length])
-            or length < min(max(2, self._supply.block_size), len(slots))
-        ):
+        too_short = length < min(max(_MIN_SLOTS, self._supply.block_size), len(slots))
+        if tied or alone or too_short or not price(slots[:length]):
             return None
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
         wave = max(1, (length - len(old)) // 2 // now.each_test) * now.each_test
@@ -269,36 +202,17 @@ class Planner:
         start = own[-1] + 1 if own else 0
         return [(start + step) % supply.limit for step in range(supply.available(count))]
 
-    def _picked(self, length: int) -> list[int]:
-        """Earlier slots, as far as some instances move the value more than the others do."""
-        now, evidence, model = self._now, self._evidence, self._model()
-        if not model or not self._may_pick():
-            return []
-        excess = self._excess()
-        count = min(int(1.3 * length * excess.sum() + self._rng.random()), length - 1)
-        if count < 1 or length == self._supply.limit:
-            return []
-        # Many runs on one instance would tune for its whims.
-        excess /= (1 + np.bincount(model.sample.instance_of[model.sample.slot]) / 15) ** 2
-        busy = {slot for race in now.open_races for slot in race.plan.slots}
-        picked: list[int] = []
-        for instance in self._rng.choice(model.sample.instances, count, p=excess / excess.sum()):
-            free = sorted(evidence.solved[instance] - busy - set(picked))
-            picked += self._rng.choice(free, 1).tolist() if free else []
-        return picked
-
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
         now, runs = self._now, self._total / _MANY_RACES
-        length = round(min(max(2, math.sqrt(self._total / 110), runs / _MAX_SIZE), _MAX_SLOTS))
-        if not now.n_done:
-            length = 2
-        if self._supply.limit is not None and self._supply.limit <= _USUAL_SLOTS:
+        length = max(math.sqrt(self._total / _BUDGET_OF_A_SLOT), runs / _MAX_SIZE) if now.n_done else 0
+        length = round(min(max(_MIN_SLOTS, length), _MAX_SLOTS))
+        if self._supply.limit is not None and self._supply.limit <= _FEW_INSTANCES:
             length = self._supply.limit
         length = max(self._shortest, self._whole(length))
         size = min(max(_USUAL_SIZE, int(runs / length)), _MAX_SIZE)
         if not now.n_done:
-            size = max(16, int(0.4 * now.n_parameters))
+            size = max(_FIRST_SIZE, int(_FIRST_PER_PARAMETER * now.n_parameters))
         size = size * min(self._evidence.n_objectives + 1, 4) // 2
         if now.remaining is not None:
             size = min(size, max(_MIN_SIZE, self._total // (6 * length)))
@@ -309,7 +223,7 @@ class Planner:
         # Races that go round the same slots would get each other's bounds.
         if now.remaining is None or (now.capped and self._supply.deterministic):
             return 0
-        runs = int(max(0, self._total - 300) * _OVERLAP)
+        runs = int(max(0, self._total - _SMALL_BUDGET) * _OVERLAP)
         if now.n_workers is None:
             return runs
         return min(max(runs, now.width - 1), _OVERLAP_PER_WORKER * (now.n_workers - 1))

@@ -38,7 +38,7 @@ class Guided(Variant):
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator
     ) -> RacePlan | None:
         latest = situation.open_races or situation.races
-        model = cache(lambda: _model(evidence, latest[-1].model if latest else None))
+        model = model_of(evidence, latest[-1].model) if latest and can_model(evidence) else None
         return Planner(situation, evidence, model, rng).plan()
 
     def fit(self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator) -> Any:
@@ -87,10 +87,6 @@ class Guided(Variant):
 
     def trial_rules(self, evidence: Evidence) -> TrialRules:
         return Roles(evidence)
-
-
-def _model(evidence: Evidence, settings: Any) -> Model | None:
-    return model_of(evidence, settings) if can_model(evidence) else None
 
 
 def _can_guide(evidence: Evidence, round_: Round) -> bool:
