@@ -20,6 +20,7 @@ from optuna_race._frontends.messages import announce_changes
 from optuna_race._frontends.results import Results
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._frontends.session import Session, session_of
+from optuna_race._model.model import Model, can_model
 from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
 from optuna_race._study.joining import join
@@ -109,7 +110,7 @@ class _Walker:
             self._watch.settle_unexplained()
         self._probe(ending=True)
         if verdict is None:
-            values, constraints = self._values(candidate, runs)
+            values, constraints = self._values(trial, candidate, runs)
             verdict = Exit("failed on every slot" if values is None else "ran every slot")
             if (
                 values is not None
@@ -122,14 +123,15 @@ class _Walker:
         return values[0] if len(values) == 1 else values
 
     def _values(
-        self, candidate: int, runs: list[Run]
+        self, trial: Trial, candidate: int, runs: list[Run]
     ) -> tuple[list[float] | None, dict[str, float]]:
         """With what each constraint's mean is at most."""
         session, stream = self._session, self._session.stream
         with session.lock, deferred_interrupts():
             for run in runs:
                 stream.add(run)
-            values, unsolved = stream.values(candidate), stream.unsolved(candidate)
+            unsolved = stream.unsolved(candidate)
+            values = stream.values(candidate, self._excused(trial, candidate, runs))
             constraints = {
                 name: upper_bound([run.constraints[name] for run in runs if run.status == "ok"])
                 for name in stream.table.constraints
@@ -138,6 +140,16 @@ class _Walker:
         if values is not None and not all(map(self._fails_for_all, lost.values())):
             values = [sign * math.inf for sign in stream.table.signs]
         return values, constraints
+
+    def _excused(self, trial: Trial, candidate: int, runs: list[Run]) -> set[int]:
+        """The slots on which it failed no more than any configuration would."""
+        table = self._session.stream.table
+        if all(has_cost(run) or run.instance not in table.solved for run in runs):
+            return set()
+        table.add_candidate(
+            candidate, *self._problem.space.locate(configuration_of(self._stored(trial)))
+        )
+        return Model(table, wanted=[candidate]).excused(candidate) if can_model(table) else set()
 
     def _fails_for_all(self, run: Run) -> bool:
         """Whether a value may leave its instance out. Other configurations try it, unrecorded."""

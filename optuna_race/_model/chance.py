@@ -16,7 +16,7 @@ from optuna_race._model.sample import Sample
 # The observations carry their own noise. Timeouts mostly follow from the usual cost, and the other
 # bad runs have a sharp cause or none at all.
 GRADUAL = Prior((0.7, 0.3, 0.1, 1, 1), (1, 1, 1, 0, 0))
-SHARP = Prior((3, 2, 0.3, 1, 1), (1, 1, 1, 0, 0))
+SHARP = Prior((3, 2, 0.3, 1, 1), (1, 1, 1, 0, 0), at_least=True)
 _LEVEL_VARIANCES = 0.5, 2.0, 25.0
 _NEWTON_STEPS, _LONGEST_STEP, _CLOSE = 10, 3.0, 0.4
 _LOG_ODDS = np.linspace(-20, 20, 81)

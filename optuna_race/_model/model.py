@@ -63,7 +63,11 @@ class Model:
                 for column in range(sample.costs.shape[1])
             ]
         self._failures = {
-            c: {slot for slot, run in evidence.runs[c].items() if not has_cost(run) and run.instance in evidence.solved}
+            c: {
+                slot
+                for slot, run in evidence.runs[c].items()
+                if not has_cost(run) and run.instance in evidence.solved
+            }
             for c in self.candidates
         }
         self._priced = evidence.terms.failure_cost is not None

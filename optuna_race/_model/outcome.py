@@ -89,7 +89,7 @@ class Outcome:
             self.risks.append(Risk(found, self._losses(np.array([self.worst]))))
         elif usual.disasters.any() and not by_rank:
             found = chance("disasters", SHARP, usual.disasters, usual.measured, nothing)
-            self.risks.append(Risk(found, self._losses(usual.disaster_costs(self.leading))))
+            self.risks.append(Risk(found, self._losses(sample.costs[usual.disasters, column])))
         self._n_gradual = len(self.risks)
         failures = {"failures": ~usual.measured & ~sample.rejected, "rejections": sample.rejected}
         for kind, bad in failures.items() if is_cost and not by_rank else ():
@@ -127,7 +127,7 @@ class Outcome:
         """On a scale that all objectives share."""
         if self.aggregate.name == "rank":
             return np.asarray(special.ndtri((values / (len(self.blamed) + 1)).clip(1e-9, 1 - 1e-9)))
-        return self.usual.compress(values) / self.usual.spread
+        return self.usual.compress(values) / self.usual.resolution
 
     def support(self, columns: list[int]) -> float:
         """How much likelier the runs are with these parameters than without, as a logarithm."""
@@ -184,7 +184,7 @@ class Outcome:
         """Of usual costs to the cutoff, as log odds of reaching it."""
         usual = self.usual
         gap = usual.compress(usual.costs(levels, effects)) - usual.compress(np.array(self._cutoff))
-        return np.asarray((1.7 * gap / max(usual.spread, 0.4)).clip(-12, 3))
+        return np.asarray((1.7 * gap / max(usual.resolution, 0.4)).clip(-12, 3))
 
     def _losses(self, bad: Floats) -> Floats:
         good = self.costs(self.leading)

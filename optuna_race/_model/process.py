@@ -37,6 +37,8 @@ class Prior(NamedTuple):
 
     medians: tuple[float, ...]
     spreads: tuple[float, ...]
+    at_least: bool = False
+    """The runs may show which parameters matter, but not that all matter less than this."""
 
     def of(self, layout: Layout) -> tuple[Floats, Floats]:
         n = len(layout.names)
@@ -170,8 +172,12 @@ class Posterior:
             bounds=optimize.Bounds(-_MAX_DEVIATIONS, _MAX_DEVIATIONS),
             options={"maxfun": n_steps, "maxiter": n_steps, "ftol": 1e-4},
         )
+        settings, n = centre + spread * found.x, len(layout.names)
+        if prior.at_least:
+            settings[:n] += max(0, np.log(_TOTAL_RELEVANCE / np.exp(settings[:n]).sum()))
+            settings[n:] = np.maximum(settings, centre)[n:]
         # They are stored as text, and a resumed study must go on from the very same.
-        return Kernel(layout, prior, (centre + spread * found.x).round(3))
+        return Kernel(layout, prior, settings.round(3))
 
     def _blocks(self) -> list[slice]:
         n = len(self.kernel.matrix)

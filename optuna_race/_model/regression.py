@@ -78,7 +78,7 @@ def rough_levels(sample: Sample, scores: Floats, weights: Floats) -> tuple[Float
     """
     who, centre = sample.who, float(np.average(scores, weights=weights))
     scores, effects = scores - centre, np.zeros(int(who.max()) + 1)
-    n_own = np.bincount(who, weights) + 0.1
+    n_own = np.bincount(who, weights) + 0.01
     for groups in sample.instance_of[sample.slot], sample.slot:
         sizes = np.bincount(groups, weights) + 1e-9
         for _ in range(_SWEEPS):

@@ -1,8 +1,8 @@
 """What a run usually costs, by its configuration and its instance.
 
-Costs become scores on a scale that is logarithmic away from 0, and whose bad end is drawn in, or
-hopeless candidates would drown what tells the good ones apart. A run that gave up is known only to
-cost more than its bound. One that is far worse than expected is a disaster, and is priced apart.
+Costs become scores on a scale that is logarithmic away from 0, and whose bad end is drawn in as far
+as bad runs scatter more than good ones. A run that gave up is known only to cost more than its
+bound. One that is far worse than expected is a disaster, and is priced apart.
 """
 
 import numpy as np
@@ -13,10 +13,10 @@ from optuna_race._model.process import Kernel, Posterior, Prior
 from optuna_race._model.regression import Regression, rough_levels
 from optuna_race._model.sample import Sample
 
-PRIOR = Prior((0.7, 0.5, 0.03, 0.05, 0.3), (1, 1, 1.5, 1.2, 2))
+PRIOR = Prior((0.7, 0.5, 0.03, 0.05, 0.3), (1, 1, 1.5, 1, 2))
 _PASSES = 4
-# The scale bends at this quantile of the scores.
-_KNEE = 0.7
+# The scale bends at this quantile of the scores, sharply or hardly at all.
+_KNEE, _BENDS = 0.7, (1, 4, 30)
 # A run counts as no further from the usual than so many deviations of the noise, or else of all
 # scores. A disaster lies so many times as far.
 _FENCE, _LEAST_FENCE, _DISASTER = 2.5, 1.2, 1.5
@@ -45,27 +45,27 @@ class Usual:
         self._unit = _unit(sample, costs, weights, aggregate)
         self._scores, self._weights = self.compress(costs), weights
         self._levels = rough_levels(sample, self._scores, weights)[0]
-        self.spread = 1.0
-        aligned = self._aligned()
-        self.spread = max(_deviation(aligned, weights), 1e-9 * np.abs(self._scores).max(), 1e-12)
+        self.spread, floor = 1.0, max(1e-9 * np.abs(self._scores).max(), 1e-12)
+        self.resolution = max(_deviation(self._aligned(_BENDS[0]), weights), floor)
+        """A deviation of the scores that hopeless candidates do not inflate."""
+        self._bend = min(_BENDS, key=self._misfit)
+        self.spread = max(_deviation(self._aligned(self._bend), weights), floor)
         self._centre = float(self._levels.mean())
 
-        repeats = np.bincount(sample.instance_of)
-        levels = np.bincount(sample.instance_of, self._levels) / repeats
-        self.hardness = ((levels - levels.mean()) / (levels.std() + self.spread / 2)).clip(-3, 3)
-        loadings = np.column_stack(
-            [np.ones(len(costs)), self.hardness[sample.instance_of][sample.slot]]
+        self._variances = _level_variances(
+            sample, self._levels / self.spread, weights, kernel.noise
         )
-        self._loadings = loadings[:, : 1 if aggregate == "rank" or len(levels) < 2 else 2]
-        # Until instances come round again, a seed is taken to matter as much as they do.
-        n_repeats = len(self._levels) - len(levels)
-        squares = ((self._levels - levels[sample.instance_of]) ** 2).sum()
-        within = (squares + levels.var()) / (n_repeats + 1)
-        self._variances = np.array([within, levels.var(), levels.var()]) / self.spread**2
-        self._variances += (5 if aggregate == "rank" else 0.01), 0.1, 25
-        self._fit(kernel)
+        self._variances[0] += 5 if aggregate == "rank" else 0
+        # An instance's hardness must not be one run's bad luck, so it comes from a fit without it.
+        loadings = np.ones((len(costs), 1))
+        self._fit(kernel, loadings)
+        levels = self.levels - self.levels.mean()
+        self.hardness = (levels / (levels.std() + self.resolution)).clip(-3, 3)
+        if aggregate != "rank" and len(levels) > 1:
+            loadings = np.column_stack([loadings, self.hardness[sample.instance_of][sample.slot]])
+            self._fit(kernel, loadings)
         if n_steps:
-            self._fit(self.posterior.learnt(n_steps))
+            self._fit(self.posterior.learnt(n_steps), loadings)
 
     def compress(self, costs: Floats) -> Floats:
         return np.asarray(np.arcsinh(costs / self._unit))
@@ -88,42 +88,37 @@ class Usual:
         errors = np.where(self.disasters, self.aligned - self.expected, errors)
         return np.asarray(errors[better & (good | with_disasters)])
 
-    def disaster_costs(self, effect: float) -> Floats:
-        """As they would be for a candidate with this effect."""
-        runs, sample = np.flatnonzero(self.disasters), self._sample
-        effects = self.aligned[runs] - (self.expected[runs] - effect).clip(0)
-        return self.costs(self.levels[sample.instance_of[sample.slot[runs]]], effects)
-
     def centred(self, effects: Floats, known: Floats) -> Floats:
         """The levels have taken over what the candidates' effects have in common."""
         return np.asarray(effects - np.tensordot(self._shares, known, 1))
 
-    def _aligned(self) -> Floats:
+    def _aligned(self, bend: float) -> Floats:
+        """The scores without their levels, and with the bad end drawn in."""
         raw = (self._scores - self._levels[self._sample.slot]) / self.spread
         best, self._knee = np.quantile(raw[self.measured], [0.03, _KNEE])
-        self._softness = max(self._knee - best, 0.3 * raw[self.measured].std(), 1e-12)
+        self._softness = bend * max(self._knee - best, 0.3 * raw[self.measured].std(), 1e-12)
         excess = np.maximum(raw - self._knee, 0)
         softened = self._softness * np.log1p(excess / self._softness)
         self._reach = softened[self.measured].max()
         return np.asarray(raw - excess + softened)
 
-    def _fit(self, kernel: Kernel) -> None:
+    def _misfit(self, bend: float) -> float:
+        """How unlikely the runs are on this scale, by Box and Cox's rule."""
+        aligned, weights = self._aligned(bend), self._weights
+        errors = rough_levels(self._sample, aligned, weights)[1]
+        stretch = np.average(np.maximum(aligned - self._knee, 0) / self._softness, weights=weights)
+        return float(np.log(_deviation(errors, weights) + 1e-12) + stretch)
+
+    def _fit(self, kernel: Kernel, loadings: Floats) -> None:
         sample, n, noise = self._sample, len(kernel.matrix), np.sqrt(kernel.noise)
         variances = self._variances / kernel.noise
-        regression = Regression(sample, n, self._weights, self._loadings, variances.tolist())
+        regression = Regression(sample, n, self._weights, loadings, variances.tolist())
         self._shares = np.bincount(sample.who, self._weights, n) / self._weights.sum()
-        fence, expected = max(_FENCE * noise, _LEAST_FENCE), None
+        expected = None
         for _ in range(_PASSES):
-            aligned = self.aligned = self._aligned()
+            aligned = self.aligned = self._aligned(self._bend)
             if expected is not None:
-                beyond = ((aligned - expected) / noise).clip(-6, 6)
-                self.disasters = self.measured & ~sample.capped & (aligned - expected > _DISASTER * fence)
-                self.disasters &= ~self._lost[sample.slot]
-                tail = np.exp(-(beyond**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(-beyond)
-                aligned = np.where(
-                    self._gave_up, np.maximum(aligned, expected + noise * tail), aligned
-                )
-                aligned = aligned.clip(expected - fence, expected + fence)
+                aligned = self._tamed(aligned, expected, noise)
             scores = aligned + (self._levels - self._centre)[sample.slot] / self.spread
             if expected is None:
                 self.posterior = Posterior(kernel, regression.observations(scores))
@@ -142,6 +137,36 @@ class Usual:
         self.seeds = by_slot - self.levels[sample.instance_of]
         # A fit lies closer to its own runs than to new ones.
         self._errors = errors * min(2, noise / max(_deviation(errors, self._weights), 1e-12))
+
+    def _tamed(self, aligned: Floats, expected: Floats, noise: float) -> Floats:
+        """With the likely scores of the runs that gave up, and the outliers drawn in."""
+        sample, fence = self._sample, max(_FENCE * noise, _LEAST_FENCE)
+        beyond = ((aligned - expected) / noise).clip(-6, 6)
+        tail = np.exp(-(beyond**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(-beyond)
+        filled = np.where(self._gave_up, np.maximum(aligned, expected + noise * tail), aligned)
+        # What all of a candidate's runs agree on is no outlier.
+        who, misses = sample.who[self.measured], (aligned - expected)[self.measured]
+        least, most = np.full((2, len(self._shares)), [[np.inf], [-np.inf]])
+        np.minimum.at(least, who, misses)
+        np.maximum.at(most, who, misses)
+        several = np.bincount(who, minlength=len(least)) > 1
+        centre = expected + np.where(several, np.clip(0, least, most), 0)[sample.who]
+        self.disasters = self.measured & ~sample.capped & ~self._lost[sample.slot]
+        self.disasters &= aligned - centre > _DISASTER * fence
+        return np.asarray(filled.clip(centre - fence, centre + fence))
+
+
+def _level_variances(sample: Sample, levels: Floats, weights: Floats, noise: float) -> Floats:
+    """Of slots, instances and the study, by moments: how the levels vary beyond their noise."""
+    sizes, instance_of = np.bincount(sample.slot, weights) + 1e-9, sample.instance_of
+    share = noise / sizes.mean()
+    total = max(_deviation(levels, sizes) ** 2 - share, levels.var() - noise, 0.02)
+    means = np.bincount(instance_of, sizes * levels) / np.bincount(instance_of, sizes)
+    squares = sizes @ (levels - means[instance_of]) ** 2 / sizes.mean()
+    # Until instances come round again, a seed is taken to matter as much as they do.
+    n_repeats = len(levels) - len(means)
+    within = (max(squares - n_repeats * share, 0) + total / 2) / (n_repeats + 1) + 0.01
+    return np.array([within, max(total - within, total / 4), total + 25])
 
 
 def _deviation(values: Floats, weights: Floats) -> float:

@@ -119,10 +119,10 @@ class Stream:
         at_end = len(steps) == len(costs[self.rivals[0]])
         return self.rules.verdict(None if at_end else role, number, both, lambda: survivors(both))
 
-    def values(self, candidate: int) -> list[float] | None:
+    def values(self, candidate: int, unless: Collection[int]) -> list[float] | None:
         """Of a trial that has run every slot."""
         table = self.table
-        (values,) = trial_values(table, [candidate], table.terms.aggregates)
+        (values,) = trial_values(table, [candidate], table.terms.aggregates, unless)
         if values is None:
             return None
         for objective, aggregate in enumerate(table.terms.aggregates):

@@ -7,13 +7,16 @@ import numpy as np
 from optuna_race._core.draws import Chooser, Draw, sobol_draws
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Point
-from optuna_race._core.statistics.ranks import Floats, Indices
+from optuna_race._core.statistics.ranks import Floats, Indices, Mask
 from optuna_race._model.model import Model, Values
 
 # The share of the parameters that one of the first candidates changes, and their least number.
 _FIRST_CHANGES, _FEWEST_CHANGES = (0.1, 0.4), 5
 _N_STRANGERS = 64
 _MOVES, _STEP = 48, 0.2
+# A process is least sure at the ends of a range, which are often degenerate, such as no noise in a
+# local search. So it takes evidence to go there.
+_END_PRICE, _END_WIDTH = 0.25, 0.03
 # Rounding errors must not be what breaks the ties between moves that change nothing.
 _DECIMALS = 7
 
@@ -89,6 +92,9 @@ class _Search:
             np.s_[None] if which is None else which[:, None],
         )
         scores = self._model.scores(self._values(rows, which), rows, self.prices[own])
+        off_centre = np.abs(rows[:, self._model.layout.ordered] - 0.5)
+        ends = np.exp((off_centre - 0.5) / _END_WIDTH) * self._moved(rows)
+        scores += _END_PRICE * np.nansum(ends, axis=1)[:, None, None]
         scaled = (scores - self._ideal) / self._range
         mixed = 0.9 * (self._trade_offs[own] * scaled).max(axis=-1) + 0.1 * scaled.mean(axis=-1)
         return np.asarray(mixed.round(_DECIMALS))
@@ -109,6 +115,10 @@ class _Search:
             if place in (1, 2, 4, 8):
                 merged.append(merged[-1].copy())
         return np.asarray(np.array(merged)[self._of(np.array(merged)).argmin(axis=0), climbers])
+
+    def _moved(self, rows: Floats) -> Mask:
+        layout = self._model.layout
+        return np.asarray(layout.changes(rows) | np.isnan(layout.origin))[:, layout.ordered]
 
     def _of(self, rows: Floats) -> Floats:
         which = np.tile(np.arange(rows.shape[1]), len(rows))

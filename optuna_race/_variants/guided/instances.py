@@ -30,12 +30,16 @@ class Instances:
     def second_look(self) -> Survey | None:
         """The first candidates, who differ widely, try a slot that a whole race has lost."""
         now, evidence = self._now, self._evidence
-        looks = [r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked]
+        looks = [
+            r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked
+        ]
         if self._model is None or now.races[-1].plan.kind != "race":
             return None
         first = next(race for race in now.races if race.plan.kind == "race")
         tried = {evidence.instance_of.get(s) for race in [first, *looks] for s in race.plan.slots}
-        for slot in now.races[-1].slots if sum(r.most_runs for r in looks) <= _LOOKS * now.spent else ():
+        for slot in (
+            now.races[-1].slots if sum(r.most_runs for r in looks) <= _LOOKS * now.spent else ()
+        ):
             lost = all(is_suspect(evidence.runs[c][slot]) for c in evidence.by_slot[slot])
             if lost and evidence.instance_of[slot] not in tried:
                 return [c for c in first.members if c in evidence.points][:_LOOKERS], [slot]
@@ -59,7 +63,7 @@ class Instances:
         return [scout], list(range(now.n_seen, now.n_seen + count))
 
     def picked(self, length: int, rng: np.random.Generator) -> list[int]:
-        """Earlier slots for a race, as far as some instances move the value more than the others."""
+        """Earlier slots for a race, as far as some instances move the value more than others."""
         if self._model is None or (excess := self._excess) is None:
             return []
         count = min(int(_PICKS_PER_SLOT * length * excess.sum() + rng.random()), length - 1)

@@ -3,16 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from optuna_race._variants.guided.instances import Instances
 from optuna_race._core.lockstep.capping import Limits, rounded
 from optuna_race._core.lockstep.plan import RacePlan, Situation, pilot_plan
 from optuna_race._core.runs.evidence import Evidence
-from optuna_race._core.runs.outage import is_suspect
 from optuna_race._model.model import Model
+from optuna_race._variants.guided.instances import Instances
 
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 14, 32
 _FIRST_SIZE, _FIRST_PER_PARAMETER = 16, 0.4
@@ -35,7 +33,11 @@ _PART_OF_TOTAL, _PART_OF_SPENT = 1 / 256, 1 / 32
 
 class Planner:
     def __init__(
-        self, situation: Situation, evidence: Evidence, model: Model | None, rng: np.random.Generator
+        self,
+        situation: Situation,
+        evidence: Evidence,
+        model: Model | None,
+        rng: np.random.Generator,
     ) -> None:
         self._now, self._evidence, self._model, self._rng = situation, evidence, model, rng
         self._instances = Instances(situation, evidence, model)
@@ -205,7 +207,9 @@ class Planner:
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
         now, runs = self._now, self._total / _MANY_RACES
-        length = max(math.sqrt(self._total / _BUDGET_OF_A_SLOT), runs / _MAX_SIZE) if now.n_done else 0
+        length = (
+            max(math.sqrt(self._total / _BUDGET_OF_A_SLOT), runs / _MAX_SIZE) if now.n_done else 0
+        )
         length = round(min(max(_MIN_SLOTS, length), _MAX_SLOTS))
         if self._supply.limit is not None and self._supply.limit <= _FEW_INSTANCES:
             length = self._supply.limit

@@ -1,7 +1,6 @@
 """Candidates from a model of all results so far, the losers' included."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from optuna_race._core.draws import Draw, at_point, uniform_draws
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.variant import Finalist, Round, TrialRules, Variant
-from optuna_race._model.model import Model, can_model, model_of, relearnt
+from optuna_race._model.model import can_model, model_of, relearnt
 from optuna_race._variants.guided.draw import first_draws, optima
 from optuna_race._variants.guided.plan import Planner
 from optuna_race._variants.guided.roles import Roles
