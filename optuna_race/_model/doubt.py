@@ -7,8 +7,6 @@ from optuna_race._model.outcome import Outcome
 
 # So many instances as bad as the worst are taken to have gone unseen (Jeffreys' prior).
 _UNSEEN = 0.5
-# The part of a study's runs that say how a leading candidate's costs scatter.
-_TELLING = 0.15
 
 
 def with_common_doubt(outcome: Outcome, values: Floats, n_instances: int) -> Floats:
@@ -19,7 +17,8 @@ def with_common_doubt(outcome: Outcome, values: Floats, n_instances: int) -> Flo
     n_met = len(usual.levels)
     costs = outcome.costs(outcome.leading).reshape(-1, n_met)
     unmet = 1 - n_met / max(n_instances, n_met)
-    n_telling = max(2.0, _TELLING * usual.measured.sum())
+    # Similar candidates share their luck on a slot, so it is slots that count and not runs.
+    n_telling = max(2, int((np.bincount(outcome.sample.slot) > 1).sum()))
     shifts = np.zeros(values.shape[1])
     for draw in range(len(shifts)):
         others = costs[:, rng.integers(n_met, size=n_met)].ravel()

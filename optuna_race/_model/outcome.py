@@ -53,7 +53,7 @@ class Outcome:
     ) -> None:
         terms, is_cost = evidence.terms, column < evidence.n_objectives
         self.aggregate = terms.aggregates[column] if is_cost else aggregate_of("mean")
-        self._sign, self._sample = evidence.signs[column] if is_cost else 1.0, sample
+        self._sign, self.sample = evidence.signs[column] if is_cost else 1.0, sample
         self.usual = usual = Usual(
             sample, column, self.aggregate.name, kernel("usual", PRIOR), n_steps
         )
@@ -194,7 +194,7 @@ class Outcome:
         return np.asarray(np.maximum.accumulate(values - values[0]))
 
     def _add_failures(self, chance: Chance, bad: Mask, price: float, kind: str) -> None:
-        who, n, losses = self._sample.who, len(self.blamed), self._losses(np.array([price]))
+        who, n, losses = self.sample.who, len(self.blamed), self._losses(np.array([price]))
         if kind == "failures" and chance.support + _SUSPICION < 0:
             return
         # One rejection takes a candidate out, so each instance is another chance of that.

@@ -15,8 +15,8 @@ from optuna_race._model.sample import Sample
 
 PRIOR = Prior((0.7, 0.5, 0.03, 0.05, 0.3), (1, 1, 1.5, 1, 2))
 _PASSES = 4
-# The scale bends at this quantile of the scores, sharply or hardly at all.
-_KNEE, _BENDS = 0.7, (1, 4, 30)
+# The scale bends at this quantile of the scores, sharply or gently.
+_KNEE, _BENDS = 0.7, (1, 5)
 # A run counts as no further from the usual than so many deviations of the noise, or else of all
 # scores. A disaster lies so many times as far.
 _FENCE, _LEAST_FENCE, _DISASTER = 2.5, 1.2, 1.5
@@ -182,6 +182,9 @@ def _unit(sample: Sample, costs: Floats, weights: Floats, aggregate: str) -> flo
     if aggregate == "rank" or len(sizes) == 0:
         return 1e3
     units = np.quantile(sizes, [0.05, 0.5, 1]) * [0.5, 1, 5]
+    if min((costs < 0).mean(), (costs > 0).mean()) > 0.05:
+        # Among costs of either sign, 0 is no special place.
+        units = units[-1:]
     if aggregate == "geometric":
         units = np.array([sizes.min() / 1000])
 

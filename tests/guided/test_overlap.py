@@ -87,8 +87,8 @@ def test_runs_go_on_while_the_model_is_fitted():
     class Slow(Guided):
         def fit(self, evidence, round_, model, rng):
             if round_.number == 1:
-                # The first race is open, and only the driver can hand out its 48 runs.
-                assert all(made.acquire(timeout=20) for _ in range(48))
+                # The first race is open, and only the driver can hand out its 32 runs.
+                assert all(made.acquire(timeout=20) for _ in range(32))
             return super().fit(evidence, round_, model, rng)
 
     def run(*args):
