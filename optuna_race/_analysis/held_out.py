@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from optuna_race._analysis.summary import Entry, Summary, one_or_all
 from optuna_race._core.checks import check_count
 from optuna_race._core.log import logger
 from optuna_race._core.runs.aggregates import CUSTOM, aggregate_of
+from optuna_race._core.runs.outage import is_suspect
 from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.runs.table import Run, broke, has_cost, minimised
 from optuna_race._core.runs.values import priced, values_of
@@ -169,7 +171,7 @@ class HeldOut:
         streaks: list[list[Run]] = [[]]
         for run in self._perform(pairs):
             self._runs[run.candidate, run.slot] = run
-            if _is_bad(run):
+            if is_suspect(run):
                 streaks[-1].append(run)
                 continue
             # Timeouts on one slot are what a hard instance looks like.
@@ -178,23 +180,23 @@ class HeldOut:
                     self._keep(own)
             streaks.append([])
             self._keep(run)
-        working = {run.candidate for run in self._runs.values() if not _is_bad(run)}
+        working = {run.candidate for run in self._runs.values() if not is_suspect(run)}
         for streak in filter(None, streaks):
             is_last = streak is streaks[-1]
             suspects = [run for run in streak if run.candidate in working] or streak * is_last
             if is_last or len(suspects) > 1:
                 middle = suspects[len(suspects) // 2]
                 (run,) = self._perform([(middle.candidate, middle.slot)], again=True)
-                if not _is_bad(run):
+                if not is_suspect(run):
                     self._keep(run)
                     self._make([(r.candidate, r.slot) for r in streak if r is not middle])
                 elif is_last:
                     self._check_target(streak)
 
     def _check_target(self, streak: list[Run]) -> None:
-        good = sorted((r for r in self._runs.values() if not _is_bad(r)), key=lambda r: r.time)
+        good = sorted((r for r in self._runs.values() if not is_suspect(r)), key=lambda r: r.time)
         for probe in good[:_PROBES]:
-            if not _is_bad(*self._perform([(probe.candidate, probe.slot)], again=True)):
+            if not is_suspect(*self._perform([(probe.candidate, probe.slot)], again=True)):
                 return
         if good:
             note = (
@@ -262,6 +264,18 @@ class HeldOut:
         rows = zip(centres, *ends, strict=True)
         return [tuple(map(one_or_all, row)) for row in rows]
 
+    def constraints(self, candidate: int, confidence: float) -> dict[str, tuple[float, ...]]:
+        """Each one's mean over the runs that gave it, and the ends of its interval."""
+        runs, found = [self._runs[candidate, slot] for slot in range(len(self._seeds))], {}
+        for name in sorted({name for run in runs for name in run.constraints}):
+            values = np.array([run.constraints.get(name, np.nan) for run in runs])
+            if (known := np.isfinite(values)).any():
+                rng, mean = generator(self._effort.seed, Purpose.HELD_OUT, 2), values[known].mean()
+                statistic = partial(_mean_of, values[known])
+                margin = margin_of_error(statistic, self._instance_of[known], confidence, rng)
+                found[name] = one_or_all([mean, mean - margin, mean + margin])
+        return found
+
     def entries(self, candidates: Sequence[int], extras: Iterable[dict[str, Any]]) -> list[Entry]:
         table, entries = self.table(candidates)[0], []
         has_ranks = any(aggregate.name == "rank" for aggregate in self.aggregates)
@@ -269,7 +283,7 @@ class HeldOut:
             runs = [self._runs[candidates[index], slot] for slot in range(len(self._seeds))]
             mean = one_or_all(table[:, index].mean(axis=0) * self.signs) if has_ranks else None
             own = {"value": one_or_all(value), "mean": mean, "candidate": candidates[index]}
-            entries.append(Entry(runs=runs, n_failed=sum(map(_is_bad, runs)), **own, **extra))
+            entries.append(Entry(runs=runs, n_failed=sum(map(is_suspect, runs)), **own, **extra))
         return entries
 
     def facts(self, of_the_winner: bool = True) -> dict[str, Any]:
@@ -294,8 +308,8 @@ class HeldOut:
             logger.info(f"{n_taken} of these runs were in the study, and were not made again.")
 
 
-def _is_bad(run: Run) -> bool:
-    return run.status not in ("ok", "unscored")
+def _mean_of(values: Floats, rows: NDArray[np.intp]) -> Floats:
+    return np.asarray(values[rows].mean())
 
 
 def _key(params: Mapping[str, Any]) -> str:

@@ -36,6 +36,8 @@ class Entry:
     high: Any = None
     fails_more: bool = False
     """It failed more often than the baseline, by more than chance explains."""
+    constraints: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """In a validation, each one's mean and the two ends of its interval."""
     parameter: str | None = None
     """In an ablation, the one that took the target's value; ``None`` at the start."""
     clear: bool = False
@@ -51,12 +53,17 @@ class Entry:
 
     @property
     def better(self) -> bool:
-        """Whether the whole interval is above zero, for every direction, without more failures."""
+        """Whether the whole interval is above zero, for every direction, with no other fault."""
         return self.verdict == "better"
 
     @property
     def verdict(self) -> str:
-        """``"better"``, ``"worse"``, ``"fails more often"`` or ``"no clear gain"``."""
+        """``"better"``, ``"worse"``, ``"no clear gain"``, or a fault that outweighs any gain.
+
+        Those are ``"fails more often"`` and ``"breaks a constraint"``.
+        """
+        if any(low > 0 for _, low, _ in self.constraints.values()):
+            return "breaks a constraint"
         if self.fails_more:
             return "fails more often"
         if self.low is not None and np.all(np.greater(self.low, 0)):
@@ -146,6 +153,7 @@ class Summary:
                 for n in _NUMBERS
                 if (x := getattr(entry, n)) is not None
             }
+            | {"constraints": {n: stored.to_json_numbers(x) for n, x in entry.constraints.items()}}
             for entry in record.pop("rows")
         ]
         return record
@@ -159,6 +167,7 @@ class Summary:
 
 def _entry_of(record: dict[str, Any]) -> Entry:
     numbers = {name: one_or_all(record[name]) for name in _NUMBERS if record.get(name)}
+    numbers["constraints"] = {n: one_or_all(x) for n, x in record.get("constraints", {}).items()}
     entry = Entry(**record | numbers)
     candidate = entry.candidate or 0
     trial = candidate if entry.trial is None else entry.trial

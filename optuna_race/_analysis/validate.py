@@ -22,6 +22,7 @@ _VERDICTS = {
     "better": "is better than",
     "worse": "is worse than",
     "fails more often": "fails more often than",
+    "breaks a constraint": "breaks a constraint, so it should not replace",
     "no clear gain": "is not clearly better or worse than",
 }
 
@@ -47,10 +48,14 @@ class Validation(Summary):
     def table(self) -> list[list[str]]:
         has_ranks = self.rows[0].mean is not None
         rows = [["", self.measure, *["mean cost"] * has_ranks, "failed runs"]]
+        names = sorted({name for entry in self.rows for name in entry.constraints})
+        rows[0] += [cell for name in names for cell in (f"mean {name}", self.level)]
         rows[0] += ["gain", self.level, ""] if self.baseline else []
         for entry in [*filter(None, [self.baseline]), *self.entries]:
             means = [text_of(entry.mean, 0.0)] if has_ranks else []
             rows.append([entry.label, self.text(entry.value), *means, str(entry.n_failed)])
+            for name in names:
+                rows[-1] += gain_cells(*entry.constraints.get(name, (None, None, None)))
             if self.baseline:
                 verdict = "" if entry is self.baseline else self.verdict_on(entry)
                 rows[-1] += [*gain_cells(entry.gain, entry.low, entry.high), verdict]
@@ -58,7 +63,17 @@ class Validation(Summary):
 
     @property
     def conclusion(self) -> str:
-        """On the first entry; nothing without a baseline."""
+        """On the first entry; nothing without a baseline or a constraint."""
+        first, sentences = self.rows[0], [self._on_the_gain()]
+        for name, (mean, low, high) in first.constraints.items():
+            fate = "keeps" if high <= 0 else "breaks" if low > 0 else "may or may not keep"
+            text, interval = gain_cells(mean, low, high)
+            doubt = "" if interval == "none" else f", with a {self.level} from {interval}"
+            who = "It" if any(sentences) else first.label.capitalize()
+            sentences.append(f"{who} {fate} the constraint {name!r}: its mean is {text}{doubt}.")
+        return " ".join(sentences).strip()
+
+    def _on_the_gain(self) -> str:
         first, baseline = self.rows[0], self.baseline
         if baseline is None:
             return ""
@@ -141,7 +156,7 @@ def compare(
     facts: dict[str, Any] = held_out.facts() | {"confidence": confidence}
     if baseline is None:
         held_out.run(contenders)
-        return Validation(rows=held_out.entries(candidates, rows), **facts)
+        return Validation(rows=_entries(held_out, candidates, rows, confidence), **facts)
     candidates.append(held_out.candidate(baseline))
     held_out.run({candidates[-1]: ("the baseline", baseline)} | contenders)
     # Bonferroni: of many elites, one would look better by chance.
@@ -152,12 +167,18 @@ def compare(
         row |= {"gain": gain, "low": low, "high": high}
         row["label"] += " (the study's baseline)" * (row["params"] == own != baseline)
     label, against = held_out.called(baseline)
-    *entries, last = held_out.entries(
-        candidates, [*rows, {"params": dict(baseline), "label": label}]
-    )
+    rows.append({"params": dict(baseline), "label": label})
+    *entries, last = _entries(held_out, candidates, rows, confidence)
     entries = [replace(e, fails_more=_fails_more(e, last, confidence)) for e in entries]
     facts |= _by_instance(held_out, candidates)
     return Validation(rows=[*entries, last], against=against, **facts)
+
+
+def _entries(
+    held_out: HeldOut, candidates: list[int], rows: list[dict[str, Any]], confidence: float
+) -> list[Entry]:
+    limits = ({"constraints": held_out.constraints(c, confidence)} for c in candidates)
+    return held_out.entries(candidates, (row | own for row, own in zip(rows, limits, strict=True)))
 
 
 def _fails_more(entry: Entry, baseline: Entry, confidence: float) -> bool:
