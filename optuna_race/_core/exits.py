@@ -9,7 +9,7 @@ class Exit(NamedTuple):
     n_slots: int | None = None
     """Those that it had met in that race."""
     measured: list[float] | None = None
-    """A winner's own value, where it was given another in order to be Optuna's best trial."""
+    """Its own value, where it was given another in order to be Optuna's best trial, or not to."""
 
     def __str__(self) -> str:
         race = "" if self.race is None else f" in race {self.race}"

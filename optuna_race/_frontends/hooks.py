@@ -15,6 +15,7 @@ from optuna_race._core.lockstep.scheduler import Hooks
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Run
+from optuna_race._core.runs.values import is_feasible
 from optuna_race._frontends.cautions import Cautions
 from optuna_race._frontends.messages import announce_race, announce_stored_value
 from optuna_race._study.optuna_internals import Store
@@ -105,7 +106,7 @@ class StudyHooks(Hooks):
         self._forget(candidate)
         if (values := self._state.final_values.get(candidate)) and len(values) == 1:
             trial = self._store.trial(self._state.trial_of[candidate])
-            if trial is not None and trial.values != values:
+            if trial is not None and trial.values != values and is_feasible(trial.constraints):
                 announce_stored_value(values[0], trial.values[0])
         for callback in self._callbacks.after_trial:
             callback(self._study, copy.deepcopy(self._store.trial(self._state.trial_of[candidate])))

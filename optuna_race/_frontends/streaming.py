@@ -1,6 +1,5 @@
 """One trial of a `RaceObjective` under ``study.optimize``."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +12,7 @@ from optuna_race._core.exits import Exit
 from optuna_race._core.runs.outage import Outage, OutageWatch
 from optuna_race._core.runs.seeds import Purpose, fresh_seed, generator
 from optuna_race._core.runs.table import Run, has_cost
+from optuna_race._core.runs.values import is_feasible, worst_values
 from optuna_race._core.statistics.interval import upper_bound
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.cautions import Cautions
@@ -112,10 +112,10 @@ class _Walker:
         if verdict is None:
             values, constraints = self._values(trial, candidate, runs)
             verdict = Exit("failed on every slot" if values is None else "ran every slot")
-            if (
-                values is not None
-                and (given := session.stream.to_store(candidate, values)) != values
-            ):
+            given = values and session.stream.to_store(candidate, values)
+            if values and not is_feasible(constraints):
+                given = worst_values(session.reader.signs)
+            if given != values:
                 verdict, values = verdict._replace(measured=values), given
         session.writer.write_exit(trial.number, runs, verdict, constraints)
         if values is None:
@@ -138,7 +138,7 @@ class _Walker:
             }
         lost = {run.instance: run for run in runs if run.instance in unsolved}
         if values is not None and not all(map(self._fails_for_all, lost.values())):
-            values = [sign * math.inf for sign in stream.table.signs]
+            values = worst_values(stream.table.signs)
         return values, constraints
 
     def _excused(self, trial: Trial, candidate: int, runs: list[Run]) -> set[int]:

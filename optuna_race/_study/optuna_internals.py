@@ -73,6 +73,13 @@ def contains(distribution: BaseDistribution, value: Any) -> bool:
         return False
 
 
+def constraints_of(trial: FrozenTrial) -> dict[str, float]:
+    """Optuna lists those twice that are stored in both forms."""
+    found, attrs = trial.constraints, trial.system_attrs
+    named = {name: x for name, x in found.items() if f"{_CONSTRAINTS_KEY}:{name}" in attrs}
+    return named if {*named.values()} == {*found.values()} else found
+
+
 def whole_study(study: Study) -> Study:
     """``HyperbandPruner`` hands the sampler a new view of the study with every call."""
     # Its class is local to a function, so it is known by its name.
@@ -164,6 +171,8 @@ class Store:
     def set_constraints(self, number: int, constraints: Mapping[str, float]) -> None:
         for name, value in constraints.items():
             self.set_attr(number, f"{_CONSTRAINTS_KEY}:{name}", value)
+        if constraints:  # The dashboard reads only this older form.
+            self.set_attr(number, _CONSTRAINTS_KEY, list(constraints.values()))
 
     def report(self, number: int, step: int, value: float) -> None:
         self._storage.set_trial_intermediate_value(self._id(number), step, value)

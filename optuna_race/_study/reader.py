@@ -20,7 +20,7 @@ from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.variant import Variant
 from optuna_race._study import migrations, stored
 from optuna_race._study.coordinates import locate
-from optuna_race._study.optuna_internals import Store
+from optuna_race._study.optuna_internals import Store, constraints_of
 from optuna_race._study.space import Space, configuration_of
 from optuna_race._study.writer import STATES, StudyWriter
 
@@ -199,7 +199,7 @@ class StudyReader:
             ending=ending,
             values=measured_values(trial),
             stored_values=trial.values,
-            constraints=trial.constraints,
+            constraints=constraints_of(trial),
             doubts=stored.doubts_of(trial, runs) if ending is None else (),
         )
 

@@ -25,7 +25,7 @@ from optuna_race._core.runs.evidence import EarlierStudy, Evidence, Terms
 from optuna_race._core.runs.outage import is_suspect
 from optuna_race._core.runs.slots import Slots, SlotSupply
 from optuna_race._core.runs.table import Run
-from optuna_race._core.runs.values import ahead_of
+from optuna_race._core.runs.values import ahead_of, is_feasible, worst_values
 from optuna_race._core.variant import Finalist, SamplerSettings
 
 
@@ -410,10 +410,13 @@ class Scheduler:
 
     def _name(self, finalists: list[Finalist]) -> None:
         state, signs, hooks = self._state, self._state.table.signs, self._hooks
-        winner = finalists[0] if finalists and len(signs) == 1 else None
-        for candidate, values, _ in finalists:
+        feasible = [finalist for finalist in finalists if is_feasible(finalist.constraints)]
+        winner = feasible[0] if feasible and len(signs) == 1 else None
+        finalists = feasible or finalists[:1]
+        for candidate, values, constraints in finalists:
             outranked = winner and candidate == winner.candidate and not hooks.agrees([candidate])
-            if outranked or state.final_values.get(candidate, ()) != values:
+            old = state.final_values.get(candidate, ()), state.final_constraints.get(candidate)
+            if outranked or old != (values, constraints):
                 self._departures.recall(candidate)
         if winner is not None:
             # Optuna gives a tie to the trial that is first by number, or first to complete.
@@ -432,6 +435,8 @@ class Scheduler:
             stored = values
             if finalist is winner and values:
                 stored = [ahead_of(values[0], hooks.best_value(), signs[0])]
+            elif values and not feasible:
+                stored = worst_values(signs)
             why = Exit("elite", measured=None if stored == values else values)
             state.close(candidate, "complete" if values else "failed", stored, why, constraints)
             hooks.trial_closed(candidate)

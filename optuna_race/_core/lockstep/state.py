@@ -13,6 +13,7 @@ from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.outage import Doubt
 from optuna_race._core.runs.table import Axis, Point, Run, RunTable
+from optuna_race._core.runs.values import is_feasible
 from optuna_race._core.variant import Role
 
 Ending = Literal["complete", "pruned", "failed"]
@@ -39,7 +40,7 @@ class TrialRecord(NamedTuple):
 
     @property
     def feasible(self) -> bool:
-        return all(value <= 0 for value in self.constraints.values())
+        return is_feasible(self.constraints)
 
 
 class Writer(Protocol):

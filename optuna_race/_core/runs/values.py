@@ -1,6 +1,7 @@
 """The one price of a failed run, and candidates' values by that price."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -83,6 +84,15 @@ def mean_rank(table: RunTable, candidate: int, slots: Sequence[int], objective: 
         others = [table.costs[c][slot][objective] for c in table.by_slot[slot]]
         total += 0.5 + sum((cost < own) + (cost == own) / 2 for cost in others)
     return total / len(slots)
+
+
+def is_feasible(constraints: Mapping[str, float]) -> bool:
+    return all(value <= 0 for value in constraints.values())
+
+
+def worst_values(signs: Sequence[float]) -> list[float]:
+    """For an infeasible trial, since the dashboard picks the best by values alone."""
+    return [sign * math.inf for sign in signs]
 
 
 def ahead_of(value: float, stored: float | None, sign: float) -> float:
