@@ -26,7 +26,7 @@ def answers(view: View) -> dict[str, str]:
     }
     if view.answer:
         del questions["Is it better than what I had?"]
-    return {
+    return _constraints(view) | {
         question: " ".join(
             (f"For {name}: " if len(view.signs) > 1 else "") + answer(view, objective)
             for objective, name in enumerate(view.nouns)
@@ -49,9 +49,10 @@ def headline(view: View) -> str:
     if len(view.signs) > 1:
         return f"The study has {counted(len(view.elites), 'elite')}, which are its best trade-offs."
     value, low, high = estimator.of(estimator.elites[0], 0)
-    text = (
-        f"{view.name(view.elites[0].number).capitalize()} {'wins' if view.finished else 'leads'}."
-    )
+    verb = "wins" if view.finished else "leads"
+    if any(bound > 0 for bound in view.elites[0].constraints.values()):
+        verb = "comes nearest, but no configuration is known to keep the constraints"
+    text = f"{view.name(view.elites[0].number).capitalize()} {verb}."
     text += f" Its {view.measure(0)} over all training instances is "
     if low == high:
         return f"{text}exactly {rounded(value)} ({view.better(0)})."
@@ -115,6 +116,19 @@ def with_interval(value: float, low: float, high: float, level: float | None = 0
     own, start, end = (rounded(number, (high - low) / 2) for number in (value, low, high))
     interval = f" ({f'{100 * level:g}% interval ' if level else ''}{start} to {end})"
     return own + interval * (start != end)
+
+
+def _constraints(view: View) -> dict[str, str]:
+    leader, found = view.elites[0], view.constraints_of(view.elite_candidates[0])
+    if not found:
+        return {}
+    # A finished trial has the bounds by which it was chosen.
+    bounds = leader.constraints or {name: ends[2] for name, ends in found.items()}
+    verdict = "Yes." if max(bounds.values()) <= 0 else "That is not known."
+    verdict = "No." if any(low > 0 for _, low, _ in found.values()) else verdict
+    means = "; ".join(f"{name} {with_interval(*ends)}" for name, ends in found.items())
+    question = f"Does {view.name(leader.number)} keep the constraints?"
+    return {question: f"{verdict} Each mean must be at most 0: {means}."}
 
 
 def _verdict(gain: Gain) -> str:

@@ -105,6 +105,25 @@ def _failed_runs(view: View, failed: list[Run]) -> list[str]:
     return [paragraph(text), table(header, rows)]
 
 
+def texts(view: View) -> list[str]:
+    """Those of the leader's worst runs, beside the baseline's on the same instances."""
+    leader, usual = view.elite_candidates[0], view.runs_of.get(view.record.baseline or 0, {})
+    runs = [run for run in view.runs_of[leader].values() if run.text is not None]
+    if not runs:
+        return []
+    worst = sorted(runs, key=lambda run: -view.raced_cost(run, 0))[:_MAX_FAILURES]
+    header = ["instance", ", ".join(view.nouns), "text"]
+    rows = [[view.instance_name(run.instance), run.cost, run.text] for run in worst]
+    if view.record.baseline not in (None, leader):
+        header.append("the baseline's text")
+        others = {run.instance: run.text for run in usual.values()}
+        rows = [
+            [*row, others.get(run.instance) or ""] for row, run in zip(rows, worst, strict=True)
+        ]
+    text = f"The {counted(len(worst), 'run')} of {view.name_of(leader)} that went worst."
+    return [paragraph(text), table(header, rows)]
+
+
 def space(view: View) -> list[str]:
     latest = {name: d for trial in view.trials for name, d in trial.distributions.items()}
     used = Counter(name for trials in view.trials_of.values() for name in trials[-1].params)

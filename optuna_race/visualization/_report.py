@@ -22,6 +22,7 @@ from optuna_race.visualization._answers import (
     headline,
     spending,
     updated,
+    with_interval,
 )
 from optuna_race.visualization._comparison import draw_comparison
 from optuna_race.visualization._effects import (
@@ -101,6 +102,7 @@ def _race_sections(view: View) -> dict[str, list[str]]:
             *_summary(view, view.ablation),
             figure(draw_ablation, view),
         ],
+        "What the runs gave": _facts.texts(view),
         "Progress": [figure(draw_progress, view)],
         "Parameters": [figure(draw_importances, view), *_effects(view)],
         "The closest rivals": _rivals(view),
@@ -180,13 +182,17 @@ def _winner(view: View) -> list[str]:
     header = [view.tag(trial.number) for trial in columns.values()]
     names, settings = _settings(view, list(columns.values()))
     labels = [*(f"estimated {view.measure(o)}" for o in view.objectives), "value of the trial"]
+    limits = view.record.evidence.constraints
+    labels += [f"{name} (at most 0)" for name in limits]
     cells: list[list[Any]] = []
     for (candidate, trial), own in zip(columns.items(), settings, strict=True):
         runs = view.runs_of.get(candidate, {}).values()
+        means = view.constraints_of(candidate)
         cells.append(
             [
                 *_facts.estimate_cells(view, candidate),
                 ", ".join(map(shown, trial.values or ())),
+                *(with_interval(*means[name], None) if means else "" for name in limits),
                 len(runs),
                 sum(map(_facts.is_failure, runs)),
                 *own,

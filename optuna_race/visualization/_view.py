@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._analysis.ablation import Ablation
 from optuna_race._analysis.change_table import estimated_changes
-from optuna_race._analysis.estimates import Estimator
+from optuna_race._analysis.estimates import TAILS, Estimator
 from optuna_race._analysis.export import cost_columns
 from optuna_race._analysis.importances import shares
 from optuna_race._analysis.record import StudyRecord
@@ -154,6 +155,14 @@ class View:
             return self.answer.get("changes")
         found = estimated_changes(self.estimator)
         return found and (found.heading, found.table(), found.conclusion)
+
+    def constraints_of(self, candidate: int) -> dict[str, list[float]]:
+        """Each constraint's mean and its interval, from the model that judged it."""
+        model, names = self.record.model, self.record.evidence.constraints
+        if model is None or candidate not in model.row_of:
+            return {}
+        draws = model.values[model.row_of[candidate], :, len(self.signs) :]
+        return dict(zip(names, np.quantile(draws, [0.5, *TAILS], axis=0).T.tolist(), strict=True))
 
     @property
     def current_validation(self) -> Validation | None:

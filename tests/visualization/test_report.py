@@ -107,6 +107,23 @@ def test_an_extension_marks_the_validation_stale_and_explains_best_trial(tmp_pat
     assert f"measured {winner.value:.4g}. Optuna shows {study.best_value:.4g} for it" in text
 
 
+@pytest.mark.parametrize(("limit", "verdict"), [(0.5, "Yes."), (-1, "No.")])
+def test_the_report_gives_constraints_with_intervals_and_texts_as_text(limit, verdict, tmp_path):
+    def run(x, instance, seed):
+        excess = x - limit + np.random.default_rng(seed).normal(0, 0.02)
+        return optuna_race.Result(1 - x, constraints={"<i>": excess}, text=f"{ERROR} {instance}")
+
+    objective = optuna_race.RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, range(8))
+    optuna_race.optimize(study := new_study("guided"), objective, max_runs=120, baseline={"x": 0.1})
+    text = text_of(study, tmp_path)
+    found = re.search(r"<dd>(\S+) Each mean must be at most 0: <i> (\S+) \(95% interval", text)
+    true = optuna_race.elites(study)[0].params["x"] - limit
+    assert (found[1], float(found[2])) == (verdict, pytest.approx(true, abs=0.05))
+    assert (" wins." in text) == (verdict == "Yes.")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"{html.escape(ERROR)} 3</td>" in page and ERROR not in page
+
+
 def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_path):
     for study, words in (streaming, "have not been validated"), (new_study(), "no winner yet"):
         write_report(study, tmp_path / "report.html")
