@@ -8,6 +8,7 @@ from optuna_race._analysis.changes import changes_of
 from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.summary import Entry
 from optuna_race._core.runs.aggregates import CUSTOM
+from optuna_race._core.text import text_table
 
 Params = Mapping[str, Any]
 
@@ -23,12 +24,17 @@ class EstimatedChanges(Ablation):
 
     @property
     def conclusion(self) -> str:
-        text = "For fewer changes, stop at any row: it has the best choice of so many of them."
+        text = "For fewer changes, keep the top rows: they are the best choice of so many."
         return text * (len(self.steps) > 2)
 
     def table(self) -> list[list[str]]:
-        header, *rows = ([row[0], *row[3:5], row[1], row[5]] for row in super().table())
+        header, *rows = ([row[0], *row[3:5], row[1]] for row in super().table())
         return [[header[0], "gain", *header[2:]], *rows]
+
+    def __str__(self) -> str:
+        """The change comes last, where a long one pushes no number off the screen."""
+        table = text_table([[*row[1:], row[0]] for row in self.table()])
+        return "\n".join([self.heading, table, self.conclusion]).rstrip()
 
     def as_json(self) -> list[dict[str, Any]]:
         return [
@@ -56,10 +62,9 @@ def estimated_changes(
             own_gain=change.gain,
             own_low=change.low,
             own_high=change.high,
-            clear=not change.low <= 0 <= change.high,
             label=f"trial {record.trial_of[estimator.elites[0]]}",
         )
         for change in found
     ]
     name = record.aggregates[0].name
-    return EstimatedChanges(rows=rows, measure=f"{_MEASURES.get(name, name)} after it")
+    return EstimatedChanges(rows=rows, measure=_MEASURES.get(name, name))

@@ -97,7 +97,7 @@ class StudyHooks(Hooks):
         return None
 
     def race_ended(self, race: RaceRecord, evidence: Evidence) -> None:
-        announce_race(self._state, race, self._max_runs, evidence.baseline)
+        announce_race(self._state, race, self._max_runs, self._problem.space.baseline)
         self.cautions.check(evidence)
         for callback in self._callbacks.after_race:
             callback(self._study)

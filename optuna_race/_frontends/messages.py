@@ -3,7 +3,8 @@
 import logging
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
@@ -30,7 +31,7 @@ def announce_changes(reader: StudyReader) -> None:
 
 
 def announce_race(
-    state: RaceState, race: RaceRecord, max_runs: int | None, baseline: int | None
+    state: RaceState, race: RaceRecord, max_runs: int | None, usual: Mapping[str, Any]
 ) -> None:
     kind = f" ({race.plan.kind})" if race.plan.kind in ("pilot", "final") else ""
     news = (
@@ -39,7 +40,7 @@ def announce_race(
     if race.plan.kind == "survey":
         news = f"one candidate surveyed {len(race.slots)} new instances"
     total = f" of {max_runs}" if max_runs else ""
-    lead = f" In the lead: {_described(state, race.elites[0], baseline)}." if race.elites else ""
+    lead = f" In the lead: {_described(state, race.elites[0], usual)}." if race.elites else ""
     logger.info(
         f"Race {race.number}{kind}: {news}; {state.table.n_runs}{total} runs made.{lead}",
         extra={"series": "races"},
@@ -69,6 +70,7 @@ def announce_winners(
                 f"trial {state.trial_of[candidate]} did not succeed."
             )
     ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
+    usual = baseline.params if baseline else {}
     known = state.raced.get(baseline.key) if baseline else None
     if baseline is not None and not state.table.runs.get(-1 if known is None else known):
         logger.warning("The baseline has not been raced, since the budget left no room for it.")
@@ -77,7 +79,7 @@ def announce_winners(
     elif broken := _broken(state):
         logger.warning(
             "No configuration is known to keep the constraints. The nearest is "
-            f"{_described(state, state.elites[0], known)}, with {broken}.{load}"
+            f"{_described(state, state.elites[0], usual)}, with {broken}.{load}"
         )
     elif len(signs) > 1:
         logger.info(f"Finished with {len(valued)} elite(s).{load}")
@@ -86,7 +88,7 @@ def announce_winners(
         verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
         # A command prints its own table of values.
         value = Wording(f", with the value {shown(signs[0] * cost)},")
-        best = f"{_described(state, winner, None if verdict else known)}.{verdict}{load}"
+        best = f"{_described(state, winner, {} if verdict else usual)}.{verdict}{load}"
         logger.info("Finished with %d elite(s). The best%s is %s", len(valued), value, best)
         if (
             known not in (None, winner)
@@ -138,9 +140,8 @@ class Load:
         )
 
 
-def _described(state: RaceState, candidate: int, baseline: int | None) -> str:
+def _described(state: RaceState, candidate: int, usual: Mapping[str, Any]) -> str:
     """By its changes to the baseline, if there is one."""
-    usual = {} if baseline is None else state.configurations[baseline].params
     params = state.configurations[candidate].params.items()
     text = ", ".join(f"{name}={shown(x)}" for name, x in params if (name, x) not in usual.items())
     if usual:

@@ -67,7 +67,7 @@ def test_it_ends_with_the_winning_command_line(cli):
     assert Path("best.txt").read_text() == line + "\n"
     assert "a gain of 36" in printed and "5 held-out" in " ".join(printed.split())
     cli(*shlex.split(printed.splitlines()[0].partition("optuna-race ")[2]))
-    assert re.search(r"\nlevel: 9 -> 3 +3\d", printed)
+    assert re.search(r"\n3\d.* level: 9 -> 3\n", printed)
     page = html.unescape(Path("tune.html").read_text(encoding="utf-8").split("<body>")[1])
     opening, verdict = page.partition("<h2>")[0], " ".join(printed.split("\n\n")[1].split())
     assert f"</h1>\n<p>{verdict}</p>" in opening
