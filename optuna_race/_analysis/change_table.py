@@ -12,6 +12,8 @@ from optuna_race._core.text import text_table
 
 Params = Mapping[str, Any]
 
+# A gain below this part of its interval's width would show only as digits of noise.
+_NOISE = 0.005
 _MEASURES = {"rank": "mean rank", "geometric": "geometric mean", CUSTOM: "mean"}
 
 
@@ -59,7 +61,7 @@ def estimated_changes(
             parameter=change.parameter,
             params=as_run(change.params),
             value=change.value,
-            own_gain=change.gain,
+            own_gain=change.gain if abs(change.gain) > _NOISE * (change.high - change.low) else 0.0,
             own_low=change.low,
             own_high=change.high,
             label=f"trial {record.trial_of[estimator.elites[0]]}",

@@ -196,7 +196,7 @@ def _clear_effects(view: View, objective: int) -> list[Effect]:
 
 def _matters(view: View, objective: int) -> str:
     if not _clear_effects(view, objective):
-        return "The runs show no clear effect of any parameter."
+        return "Over the whole search space, the runs show no clear effect of any parameter."
     shares = view.shares[objective]
     named = [name for name, share in shares.items() if share >= _LEAST_SHARE][:_MAX_NAMED]
     text = ", ".join(f"{name} ({shares[name]:.0%})" for name in named)

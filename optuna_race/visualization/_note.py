@@ -42,8 +42,8 @@ def note_of(view: View) -> str:
         parts.append(_text(headline(view)))
         if view.changes:
             heading, (header, *rows), conclusion = view.changes
-            cells = [header, ["---"] * len(header), *rows[:_MAX_PARAMETERS]]
-            lines = (f"| {' | '.join(map(_text, row))} |" for row in cells)
+            lines = [*map(_row, [header, *rows[:_MAX_PARAMETERS]])]
+            lines.insert(1, "| :-- " * len(header) + "|")
             parts += [heading, "\n".join(lines), conclusion]
         parts += [f"**{question}** {_text(text)}" for question, text in answers(view).items()]
         parts += map(_text, cautions(view))
@@ -90,6 +90,13 @@ def _text(text: str) -> str:
     """Nothing in it becomes a tag, an image or a link. A bare address would, even if escaped."""
     escaped = re.sub(r"([\\`*_\[\]<>&~|#!])", r"\\\1", _printable(text, _MAX_TEXT))
     return re.sub(r"(?i)(:(?=//)|www|@)", "\\1\N{WORD JOINER}", escaped)
+
+
+def _row(cells: list[str]) -> str:
+    """The dashboard sets cells with no gap, and would break an interval before a long name."""
+    name, *numbers = map(_text, cells)
+    padded = (f"\N{EM SPACE}{number}".replace(" ", "\N{NO-BREAK SPACE}") for number in numbers)
+    return f"| {' | '.join([name, *padded])} |"
 
 
 def _literal(text: str) -> str:

@@ -25,7 +25,7 @@ dt { font-weight: bold; } dd { margin: 0 0 0.8em; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px; }
 th, td { padding: 0.25em 1.2em 0.25em 0; text-align: left; vertical-align: top;
          border-bottom: 1px solid #eee; white-space: pre; }
-.long { white-space: pre-wrap; min-width: 8em; }
+.long { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 9em; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: 0.7em; }
 figure { margin: 1.5em 0; } figcaption { color: #555; font-size: 14px; }
 figcaption b { display: block; color: #222; font-size: 16px; }
@@ -34,7 +34,7 @@ figcaption b { display: block; color: #222; font-size: 16px; }
 summary { cursor: pointer; }
 """
 # A cell with more characters may wrap.
-_LONG = 16
+_LONG = 20
 _CONFIG = {"displayModeBar": False, "responsive": True}
 
 

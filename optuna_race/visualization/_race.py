@@ -162,7 +162,9 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
             [view.tag(lane.trial).partition(" ")[2] for lane in lanes[: room.rows]], downwards=True
         )
         y_axis = trials | titled("trial", showgrid=False, tickfont={"size": 11})
-        x_axis["range"] = [-0.5, 1.17 * len(slots) + 0.5]
+        # On a phone, the reason why one left takes a third of the width.
+        longest = max((len(lane.runs) for lane in lanes if not lane.elite), default=0)
+        x_axis["range"] = [-0.5, max(len(slots), 1.5 * longest) + 0.5]
         height = max(200, 15 * min(len(lanes), room.rows))
     sheet = Sheet(
         f"Race {race.number}" + ("" if race.kind == "race" else f" ({race.kind})"),

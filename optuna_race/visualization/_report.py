@@ -205,7 +205,11 @@ def _winner(view: View) -> list[str]:
     )
     if len(view.elites) > _MAX_ELITES:
         text += f" The table has the first {_MAX_ELITES} of {len(view.elites):,} elites."
-    rows = zip([*labels, "runs", "failed runs", *names], *cells, strict=True)
+    rows = [*zip([*labels, "runs", "failed runs", *names], *cells, strict=True)]
+    if len(names) > _MAX_EFFECTS and len(columns) > 1:
+        first = len(rows) - len(names)
+        rows[first:] = [row for row in rows[first:] if len(set(row[1:])) > 1]
+        text += " Parameters on which all agree are left out."
     parts = [figure(draw_front, view), paragraph(text), table(["", *header], rows)]
     return [*_command_line(view), *parts, _in_full(view, list(columns.values()))]
 

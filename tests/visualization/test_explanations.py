@@ -77,7 +77,7 @@ def test_the_report_and_the_note_open_with_what_each_change_brings(guided, tmp_p
     viz.write_report(guided, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8").split("<body>")[1]
     in_page = re.findall(r">(\w+): [^<]*</td><td>([^<]*)<", page.partition("<h2>")[0])
-    in_note = re.findall(r"(?m)^\| (\w+): .*? \| (\S+) \|", _note.note_of(view))
+    in_note = re.findall(r"(?m)^\| (\w+): .*? \|\s+(\S+) \|", _note.note_of(view))
     assert in_page == in_note
     assert [name for name, _ in in_page] == [change.parameter for change in found]
     for (_, gain), change in zip(in_page, found, strict=True):
