@@ -95,7 +95,7 @@ class Estimator:
 
     @cached_property
     def draws(self) -> Floats:
-        """Candidates x outcomes x draws of their minimised values."""
+        """Candidates x criteria x draws of their minimised values."""
         model, evidence = self.model, self.record.evidence
         rows = model.layout.rows_of([evidence.points[c] for c in self.row_of])
         draws = np.empty((len(rows), *model.values.shape[1:]))
@@ -104,8 +104,8 @@ class Estimator:
             draws[others[start:][:_BATCH]] = model.possible(rows[others[start:][:_BATCH]])
         known = np.array([self.row_of[c] for c in model.candidates])
         draws[known] = model.values
-        for column, outcome in enumerate(model.outcomes):
-            own = with_common_doubt(outcome, draws[..., column], evidence.terms.n_instances)
+        for column, criterion in enumerate(model.criteria):
+            own = with_common_doubt(criterion, draws[..., column], evidence.terms.n_instances)
             draws[..., column] = self.within_range(own, column)
         for row, exact in model.exact.items():
             draws[known[row]] = np.where(np.isnan(exact), draws[known[row]], exact)
@@ -113,12 +113,12 @@ class Estimator:
 
     def within_range(self, values: Floats, column: int) -> Floats:
         """No aggregate lies beyond all the costs that there have been."""
-        outcome, table = self.model.outcomes[column], self.record.table
-        if outcome.aggregate.name == "rank":
+        criterion, table = self.model.criteria[column], self.record.table
+        if criterion.aggregate.name == "rank":
             return values.clip(1, len(self.row_of))
-        failed = column < table.n_objectives and not outcome.usual.measured.all()
-        worst = max(outcome.worst, price_of(table)[column]) if failed else outcome.worst
-        return np.asarray(values.clip(outcome.usual.range[0], worst))
+        failed = column < table.n_objectives and not criterion.usual.measured.all()
+        worst = max(criterion.worst, price_of(table)[column]) if failed else criterion.worst
+        return np.asarray(values.clip(criterion.usual.range[0], worst))
 
     @cached_property
     def intervals(self) -> Intervals:

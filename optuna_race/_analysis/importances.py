@@ -58,12 +58,12 @@ def shares(estimator: Estimator) -> list[dict[str, float]]:
 
 def _shares(model: Model, objective: int) -> dict[str, float]:
     """Sobol's total indices by Jansen's formula: redraw one parameter, and see what changes."""
-    layout, outcome, rng = model.layout, model.outcomes[objective], np.random.default_rng(0)
+    layout, criterion, rng = model.layout, model.criteria[objective], np.random.default_rng(0)
     size = int(np.clip(_PREDICTIONS // len(layout.names), _FEWEST, _MOST))
     first, second = rng.random((2, size, len(layout.names)))
 
     def predict(rows: Floats) -> Floats:
-        return outcome.scores(model.likeliest(layout.as_run(rows))[:, 0, objective])
+        return criterion.scores(model.likeliest(layout.as_run(rows))[:, 0, objective])
 
     before, columns = predict(first), np.arange(len(layout.names))
     squares = np.array(
@@ -74,7 +74,7 @@ def _shares(model: Model, objective: int) -> dict[str, float]:
     support = np.zeros(len(columns))
     for column in np.argsort(-squares)[:_MAX_TESTED].tolist():
         # Its children go too, since their being active would stand in for it.
-        support[column] = outcome.support([column, *layout.children(column)])
+        support[column] = criterion.support([column, *layout.children(column)])
     squares *= special.expit(support - _SUPPORT_NEEDED) + 1e-12
     return _largest_first(dict(zip(layout.names, (squares / squares.sum()).tolist(), strict=True)))
 
@@ -97,7 +97,7 @@ def curve(estimator: Estimator, objective: int, name: str, positions: Floats) ->
     draws = model.possible(np.vstack([layout.as_run(rows), known[anchor]]))[:, :, objective]
     changes = draws[:-1] - draws[-1]
     low, middle, high = np.quantile(changes, [TAILS[0], 0.5, TAILS[1]], axis=1)
-    scores = model.outcomes[objective].scores(draws[:-1])
+    scores = model.criteria[objective].scores(draws[:-1])
     mean = scores.mean(axis=1)
     best, worst = int(mean.argmin()), int(mean.argmax())
     span = mean[worst] - mean[best]

@@ -3,30 +3,30 @@
 import numpy as np
 
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._model.outcome import Outcome
+from optuna_race._model.criterion import Criterion
 
 # So many instances as bad as the worst are taken to have gone unseen (Jeffreys' prior).
 _UNSEEN = 0.5
 
 
-def with_common_doubt(outcome: Outcome, values: Floats, n_instances: int) -> Floats:
+def with_common_doubt(criterion: Criterion, values: Floats, n_instances: int) -> Floats:
     """From points x draws. It cancels in comparisons, so the search has no use for it."""
-    usual, rng = outcome.usual, np.random.default_rng(1)
-    if outcome.aggregate.name == "rank":
+    usual, rng = criterion.usual, np.random.default_rng(1)
+    if criterion.aggregate.name == "rank":
         return values
     n_met = len(usual.levels)
-    costs = outcome.costs(outcome.leading).reshape(-1, n_met)
+    costs = criterion.costs(criterion.leading).reshape(-1, n_met)
     unmet = 1 - n_met / max(n_instances, n_met)
     # Similar candidates share their luck on a slot, so it is slots that count and not runs.
-    n_telling = max(2, int((np.bincount(outcome.sample.slot) > 1).sum()))
+    n_telling = max(2, int((np.bincount(criterion.sample.slot) > 1).sum()))
     shifts = np.zeros(values.shape[1])
     for draw in range(len(shifts)):
         others = costs[:, rng.integers(n_met, size=n_met)].ravel()
-        others[rng.random(len(others)) < rng.gamma(_UNSEEN) / n_met] = outcome.worst
+        others[rng.random(len(others)) < rng.gamma(_UNSEEN) / n_met] = criterion.worst
         rows = rng.integers(len(costs), size=costs.shape)
         luck = np.take_along_axis(costs, rows, axis=0).ravel()
         base, *moved = usual.compress(
-            np.array([*map(outcome.value, (costs.ravel(), others, luck))])
+            np.array([*map(criterion.value, (costs.ravel(), others, luck))])
         )
         shifts[draw] = np.sqrt([unmet, costs.size / n_telling]) @ (np.array(moved) - base)
     return usual.expand(usual.compress(values) + shifts - np.median(shifts))

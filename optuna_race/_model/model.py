@@ -15,7 +15,7 @@ from optuna_race._core.runs.values import trial_values
 from optuna_race._core.statistics.interval import CONSTRAINT_CONFIDENCE
 from optuna_race._core.statistics.ranks import Floats, Indices, Mask, best_first
 from optuna_race._model.features import Layout
-from optuna_race._model.outcome import Outcome
+from optuna_race._model.criterion import Criterion
 from optuna_race._model.process import SCALES, Kernel, Prior
 from optuna_race._model.sample import sample_of, window
 
@@ -30,7 +30,7 @@ _N_DRAWS = 128
 _BREACH = 10.0
 
 Values = Callable[..., Floats]
-"""From rows, or ``None`` for the candidates, to points x functions x outcomes."""
+"""From rows, or ``None`` for the candidates, to points x functions x criteria."""
 
 
 class Model:
@@ -58,8 +58,8 @@ class Model:
                 evidence.origin,
                 [partial(_earlier_scores, study) for study in evidence.earlier],
             )
-            self.outcomes = [
-                Outcome(evidence, sample, column, partial(self._kernel, old, column), n_steps)
+            self.criteria = [
+                Criterion(evidence, sample, column, partial(self._kernel, old, column), n_steps)
                 for column in range(sample.costs.shape[1])
             ]
         self._failures = {
@@ -81,15 +81,15 @@ class Model:
             names = [*(f"relevance {name}" for name in self.layout.names), *SCALES]
             kernels = {
                 f"{part} {column}": dict(zip(names, kernel.settings.tolist(), strict=True))
-                for column, outcome in enumerate(self.outcomes)
-                for part, kernel in outcome.kernels.items()
+                for column, criterion in enumerate(self.criteria)
+                for part, kernel in criterion.kernels.items()
             }
             self.settings = {"runs": evidence.n_runs, "kernels": kernels}
 
     def functions(self, count: int, rng: np.random.Generator, doubt: float = 1.0) -> Values:
         """So many sets of values that the runs allow; with no ``doubt``, the likeliest."""
         with one_thread():
-            drawn = [outcome.values(count, rng, doubt) for outcome in self.outcomes]
+            drawn = [criterion.values(count, rng, doubt) for criterion in self.criteria]
 
         def at(rows: Floats | None = None, which: Indices | None = None) -> Floats:
             with one_thread():
@@ -108,7 +108,7 @@ class Model:
 
     @cached_property
     def values(self) -> Floats:
-        """The candidates', as candidates x draws x outcomes."""
+        """The candidates', as candidates x draws x criteria."""
         values = self.possible()
         for row, exact in self.exact.items():
             values[row] = np.where(np.isnan(exact), values[row], exact)
@@ -116,7 +116,7 @@ class Model:
 
     def scores(self, values: Floats, rows: Floats, factor: Floats | float = 1) -> Floats:
         """The objectives on one scale, with the price of breaches and ``factor`` of changes."""
-        own = np.stack([o.scores(values[..., i]) for i, o in enumerate(self.outcomes)], axis=-1)
+        own = np.stack([o.scores(values[..., i]) for i, o in enumerate(self.criteria)], axis=-1)
         extra = factor * self._price * self.layout.changes(rows).sum(axis=1)[:, None]
         extra = extra + _BREACH * own[..., self.n_objectives :].clip(0).sum(axis=-1)
         return np.asarray(own[..., : self.n_objectives] + extra[..., None])
@@ -125,7 +125,7 @@ class Model:
     def _price(self) -> float:
         if self._baseline is None:
             return _LEAST_PRICE
-        scores = self.outcomes[0].scores(self.values[..., 0]).mean(axis=1)
+        scores = self.criteria[0].scores(self.values[..., 0]).mean(axis=1)
         return max(_LEAST_PRICE, _SHARE_OF_GAIN * float(scores[self._baseline] - scores.min()))
 
     @cached_property
@@ -144,7 +144,7 @@ class Model:
     def eligible(self) -> Mask:
         """The candidates that have worked, were not rejected, and keep the constraints."""
         sample, n = self.sample, len(self.candidates)
-        worked = np.bincount(sample.who, self.outcomes[0].usual.measured & ~sample.capped, n) > 0
+        worked = np.bincount(sample.who, self.criteria[0].usual.measured & ~sample.capped, n) > 0
         rejected = np.bincount(sample.who, sample.rejected, n) > 0
         return np.asarray(worked & ~rejected & (self.bounds <= 0).all(axis=1))
 
@@ -172,7 +172,7 @@ class Model:
 
     def excused(self, candidate: int) -> set[int]:
         """The slots on which it failed no more than any configuration would."""
-        blamed = self._priced or self.outcomes[0].blamed[self.row_of[candidate]]
+        blamed = self._priced or self.criteria[0].blamed[self.row_of[candidate]]
         return set() if blamed else self._failures[candidate]
 
     def _measured(self, evidence: Evidence, candidate: int) -> Floats:
@@ -180,7 +180,7 @@ class Model:
         terms, row = evidence.terms, self.sample.who == self.row_of[candidate]
         (values,) = trial_values(evidence, [candidate], terms.aggregates)
         if values is None or self.excused(candidate):
-            return np.full(len(self.outcomes), np.nan)
+            return np.full(len(self.criteria), np.nan)
         own = np.where([a.name == "rank" for a in terms.aggregates], np.nan, values) * terms.signs
         return np.append(own, self.sample.costs[row, self.n_objectives :].mean(axis=0))
 

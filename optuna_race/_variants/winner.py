@@ -26,7 +26,7 @@ def by_value(evidence: Evidence, survivors: list[int]) -> list[Finalist]:
     if (failed or evidence.constraints) and can_model(evidence):
         model = model_of(evidence, None, survivors)
         rows = model.rows_of(survivors)
-        if evidence.constraints or (model.outcomes[0].blamed | ~model.eligible)[rows].any():
+        if evidence.constraints or (model.criteria[0].blamed | ~model.eligible)[rows].any():
             return by_model(evidence, None, survivors, model.candidates)
         return _valued(evidence, _sharing(evidence, survivors), model)
     return _valued(evidence, _sharing(evidence, survivors), None)

@@ -40,7 +40,7 @@ class Risk(NamedTuple):
     """By candidate: 0 if one that has worked is known to go on working."""
 
 
-class Outcome:
+class Criterion:
     """``kernel(part, prior)`` has the stored settings of a part, which ``n_steps`` improve."""
 
     def __init__(
