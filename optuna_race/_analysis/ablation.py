@@ -131,7 +131,8 @@ def walk(
     held_out.use_costs_for_ranks()
     label, against = held_out.called(start)
     steps: list[dict[str, Any]] = [{"params": start, "label": label}]
-    path = [held_out.candidate(start)]
+    held_out.baseline = held_out.candidate(start)
+    path = [held_out.baseline]
     held_out.run({path[0]: ("the baseline", start)})
     while options := _neighbours(space, steps[-1]["params"], goal):
         tried = [held_out.candidate(params) for params in options.values()]

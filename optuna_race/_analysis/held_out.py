@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from optuna import Study
+from scipy import special
 
 from optuna_race._analysis.results import elites
 from optuna_race._analysis.summary import Entry, Summary, one_or_all
@@ -23,7 +24,7 @@ from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.runs.table import Run, broke, has_cost, minimised
 from optuna_race._core.runs.values import priced, values_of
 from optuna_race._core.statistics.interval import margin_of_error
-from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.statistics.ranks import Floats, Mask
 from optuna_race._core.text import shown
 from optuna_race._study import stored
 from optuna_race._study.fingerprint import contents_of, name_of
@@ -38,6 +39,7 @@ from optuna_race._workers.target import Job, RunContext, own_copy
 
 _PROBES = 2
 _MAX_NAMED = 4
+_FLAKY_CONFIDENCE = 0.9
 # A difference below this share of the values is the noise of floating point.
 _NOISE = 1e-12
 _MEASURES = {"rank": "mean rank", "geometric": "geometric mean cost", CUSTOM: "value"}
@@ -87,6 +89,7 @@ class HeldOut:
         setup = StudyReader(study).setup
         self._n_trained = _n_trained(self._contents, problem, setup) if setup else None
         self._kept = KeptRuns(Store(study), kind, effort.fresh)
+        self.baseline: int | None = None
         self._runs: dict[tuple[int, int], Run] = {}
         self._jobs: dict[tuple[int, int], tuple[Job, str]] = {}
 
@@ -215,10 +218,13 @@ class HeldOut:
         costs = np.array(
             [[minimised(self._runs[c, s], self.signs) for c in candidates] for s in slots]
         )
-        solved = np.isfinite(costs).all(axis=2).any(axis=1)
-        return priced(costs[solved], self.problem.terms(self.signs).set_price), self._instance_of[
-            solved
-        ]
+        kept = np.isfinite(costs).all(axis=2).any(axis=1)
+        price = self.problem.terms(self.signs).set_price
+        if price is None and self.baseline in candidates:
+            broken = np.array([[broke(self._runs[c, s]) for c in candidates] for s in slots])
+            if _are_flaky(broken[kept], candidates.index(self.baseline)):
+                kept &= ~broken.any(axis=1)
+        return priced(costs[kept], price), self._instance_of[kept]
 
     def values(self, table: Floats) -> Floats:
         """Candidates x objectives, in the study's own direction."""
@@ -306,6 +312,20 @@ class HeldOut:
         self._kept.finish(summary.record())
         if (n_taken := len(self._runs) - self.n_new) > 0:
             logger.info(f"{n_taken} of these runs were in the study, and were not made again.")
+
+
+def fails_more(own: Mask, other: Mask, confidence: float) -> bool:
+    """McNemar's test, on the slots where just one of the two failed."""
+    excess = int(own.sum()) - int(other.sum())
+    return bool(excess > max(1, special.ndtri(confidence) * np.sqrt((own != other).sum())))
+
+
+def _are_flaky(broken: Mask, baseline: int) -> bool:
+    """They strike the baseline too, nobody clearly more than another, and spare most slots."""
+    usual = broken[:, baseline]
+    pairs = (pair for own in broken.T for pair in ((own, usual), (usual, own)))
+    is_alike = not any(fails_more(*pair, _FLAKY_CONFIDENCE) for pair in pairs)
+    return is_alike and bool(usual.any() and broken.any(axis=1).mean() < 0.5)
 
 
 def _mean_of(values: Floats, rows: NDArray[np.intp]) -> Floats:

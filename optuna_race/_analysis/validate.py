@@ -1,6 +1,5 @@
 """Checking the elites against a baseline on instances that the race never saw."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -9,12 +8,18 @@ from typing import Any
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
-from scipy import special
 
-from optuna_race._analysis.held_out import Effort, HeldOut, baseline_params, open_held_out
+from optuna_race._analysis.held_out import (
+    Effort,
+    HeldOut,
+    baseline_params,
+    fails_more,
+    open_held_out,
+)
 from optuna_race._analysis.results import best_trials
 from optuna_race._analysis.summary import Entry, Summary, gain_cells, text_of
 from optuna_race._core.checks import check_confidence, check_optional_count
+from optuna_race._core.runs.outage import is_suspect
 from optuna_race._study import stored
 from optuna_race._study.problem import HasProblem, problem_of
 
@@ -157,7 +162,8 @@ def compare(
     if baseline is None:
         held_out.run(contenders)
         return Validation(rows=_entries(held_out, candidates, rows, confidence), **facts)
-    candidates.append(held_out.candidate(baseline))
+    held_out.baseline = held_out.candidate(baseline)
+    candidates.append(held_out.baseline)
     held_out.run({candidates[-1]: ("the baseline", baseline)} | contenders)
     # Bonferroni: of many elites, one would look better by chance.
     level = 1 - (1 - confidence) / (len(trials) * len(held_out.signs))
@@ -182,11 +188,8 @@ def _entries(
 
 
 def _fails_more(entry: Entry, baseline: Entry, confidence: float) -> bool:
-    """McNemar's test, on the slots where just one of the two failed."""
-    pairs = zip(entry.runs, baseline.runs, strict=True)
-    n_unlike = sum((own.status == "ok") != (other.status == "ok") for own, other in pairs)
-    excess = entry.n_failed - baseline.n_failed
-    return bool(excess > max(1, special.ndtri(confidence) * math.sqrt(n_unlike)))
+    own, usual = (np.array(list(map(is_suspect, e.runs))) for e in (entry, baseline))
+    return fails_more(own, usual, confidence)
 
 
 def _by_instance(held_out: HeldOut, candidates: list[int]) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from optuna_race._core.runs.table import Axis, has_cost
 from optuna_race._core.runs.values import trial_values
 from optuna_race._core.statistics.interval import CONSTRAINT_CONFIDENCE
 from optuna_race._core.statistics.ranks import Floats, Indices, Mask, best_first
-from optuna_race._model.features import Layout
 from optuna_race._model.criterion import Criterion
+from optuna_race._model.features import Layout
 from optuna_race._model.process import SCALES, Kernel, Prior
 from optuna_race._model.sample import sample_of, window
 

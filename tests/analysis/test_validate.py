@@ -101,6 +101,17 @@ def test_a_kill_loses_no_run_and_a_finished_call_starts_anew(call, tmp_path):
     assert kind.stored_in(read_attrs(Store(study))).rows[0].value == unbroken.rows[0].value
 
 
+@pytest.mark.parametrize(("spared", "verdict"), [(None, "better"), (1, "no clear gain")])
+def test_a_flaky_failure_hides_no_gain_if_the_baseline_has_one_too(spared, verdict):
+    def run(x, instance, seed):
+        if x != spared and instance == (103 if x == 1 else 107):
+            raise ConnectionError
+        return (instance - 90) * (2.5 if x == 1 else 1)
+
+    (entry,) = validate(tuned(), objective(run), range(100, 110), n_elites=1).entries
+    assert (entry.n_failed, entry.verdict) == (1, verdict)
+
+
 def test_an_instance_that_fails_for_all_counts_against_none():
     study = tuned()
     broken = objective(lambda x, instance, seed: cost(x, instance, seed) / (instance != 111))
