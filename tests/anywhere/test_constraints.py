@@ -86,6 +86,20 @@ def test_a_front_holds_only_feasible_trials(streaming):
     assert on_the_dashboard(study) == {trial.number: True for trial in study.best_trials}
 
 
+@every_variant
+def test_a_cheap_candidate_that_breaks_a_constraint_takes_no_other_out_of_the_race(variant):
+    def run(level, instance, seed):
+        noise = random.Random(f"{level} {seed}").gauss(0, 0.1)
+        return Result(level + noise, constraints={"lack": 1.5 - level + noise})
+
+    study = new_study(variant)
+    objective = RaceObjective(lambda t: t.suggest_categorical("level", range(5)), run, range(30))
+    optuna_race.optimize(study, objective, max_runs=200)
+    assert study.best_params == {"level": 2}
+    lost = [t.params["level"] for t in study.trials if "lost" in t.user_attrs["outcome"]]
+    assert 2 not in lost
+
+
 def test_validate_gives_each_constraint_its_interval_and_a_breach_outweighs_a_gain():
     study = new_study("irace")
     optuna_race.optimize(study, priced(0.5), max_runs=150)

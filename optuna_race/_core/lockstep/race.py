@@ -1,16 +1,18 @@
 """One race: who is alive, which slots come next, and when it is over."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count
-from typing import NamedTuple
+from itertools import count, dropwhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optuna_race._core.lockstep.capping import Capping, allowance, bound
 from optuna_race._core.lockstep.plan import RacePlan
-from optuna_race._core.runs.table import RunTable
+from optuna_race._core.runs.table import RunTable, has_cost
 from optuna_race._core.runs.values import priced
+from optuna_race._core.statistics.interval import upper_bound
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first
 
 
@@ -26,6 +28,10 @@ class Rule(NamedTuple):
     def order(self, table: Floats) -> list[int]:
         columns = [self.scores(table[:, :, o]) for o in range(table.shape[2])]
         return best_first(np.column_stack(columns))
+
+
+def _lower_bound(values: list[float]) -> float:
+    return -upper_bound([-value for value in values]) if len(values) > 1 else -math.inf
 
 
 class Race:
@@ -95,7 +101,7 @@ class Race:
         if pacemakers:
             leaving |= self._remove(dict.fromkeys(self._too_slow(pacemakers), "too slow"))
         if self._tests_after(len(self.met)) and len(self.alive) > 1:
-            leaving |= self._remove(dict.fromkeys(self._losers(), "lost the test"))
+            leaving |= self._remove(self._losers())
             if len(self.met) > max(self.plan.first_test or 0, self.plan.protected_slots):
                 self._idle_tests = 0 if leaving else self._idle_tests + 1
         return leaving
@@ -104,7 +110,7 @@ class Race:
         """The live candidates, best first."""
         order = self.alive
         if self.met and len(order) > 1:
-            order = [order[i] for i in self._rule.order(self._costs(self.met, order))]
+            order = sorted(self._by_cost(), key=lambda c: max(0.0, self._breach(c, np.mean)))
         if len(self.met) < self.plan.protected_slots or not self.met:
             # Cut short: the newcomers have not faced what the elites have.
             return [c for c in order if c in self._carried] or order
@@ -147,18 +153,42 @@ class Race:
         slow = [c for c, total in zip(self.alive, totals, strict=True) if total > allowed]
         return [candidate for candidate in slow if candidate not in pacemakers]
 
-    def _losers(self) -> list[int]:
-        costs = self._costs(self.met, self.alive)
-        keep = self._rule.keep(costs)
-        if keep.shape != (len(self.alive),) or not keep.any():
+    def _by_cost(self) -> list[int]:
+        return [self.alive[i] for i in self._rule.order(self._costs(self.met, self.alive))]
+
+    def _breach(self, candidate: int, estimate: Callable[[list[float]], Any]) -> float:
+        """Of its worst constraint, on the slots so far."""
+        if not self._table.has_constraints:
+            return 0.0
+        values: dict[str, list[float]] = {}
+        for slot in self.met:
+            if has_cost(run := self._table.runs[candidate][slot]):
+                for name, value in run.constraints.items():
+                    values.setdefault(name, []).append(value)
+        return float(max(map(estimate, values.values()), default=math.inf))
+
+    def _losers(self) -> dict[int, str]:
+        """Only one that surely keeps the constraints can beat another on cost."""
+        field, broken = self.alive, []
+        if unsure := {c for c in self.alive if self._breach(c, upper_bound) > 0}:
+            least = {c: self._breach(c, _lower_bound) for c in self.alive}
+            if min(least.values()) <= 0:
+                broken = [c for c in self.alive if 0 < least[c] < math.inf]
+            ranked = [c for c in self._by_cost() if c not in broken]
+            field = list(dropwhile(unsure.__contains__, ranked))
+        losers = dict.fromkeys(broken, "broke a constraint")
+        losers |= dict.fromkeys(self._beaten(field) if len(field) > 1 else (), "lost the test")
+        protected = self._carried if len(self.met) < self.plan.protected_slots else ()
+        return {c: why for c, why in losers.items() if c not in protected}
+
+    def _beaten(self, field: list[int]) -> list[int]:
+        keep = self._rule.keep(self._costs(self.met, field))
+        if keep.shape != (len(field),) or not keep.any():
             raise ValueError(
                 "The pruner's `survivors` must return one boolean per candidate, at least one of "
-                f"them true, but returned {keep!r} for {len(self.alive)} candidates."
+                f"them true, but returned {keep!r} for {len(field)} candidates."
             )
-        protected = self._carried if len(self.met) < self.plan.protected_slots else ()
-        return [
-            c for c, kept in zip(self.alive, keep, strict=True) if not kept and c not in protected
-        ]
+        return [c for c, kept in zip(field, keep, strict=True) if not kept]
 
     def _remove(self, leaving: dict[int, str]) -> dict[int, str]:
         self.alive = [candidate for candidate in self.alive if candidate not in leaving]

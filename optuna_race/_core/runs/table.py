@@ -98,6 +98,7 @@ class RunTable:
         self.instance_of: dict[int, int] = {}
         self.solved: dict[int, set[int]] = {}
         """For each instance, the slots on which some run has a cost."""
+        self.has_constraints = False
         self.n_runs = 0
         self.target_time = 0.0
 
@@ -123,6 +124,7 @@ class RunTable:
             self.n_runs += 1
             self.target_time += run.time
         own[run.slot] = run
+        self.has_constraints |= bool(run.constraints)
         costs = self.costs.setdefault(run.candidate, {})[run.slot] = minimised(run, self.signs)
         if costs[0] < math.inf:
             self.solved.setdefault(run.instance, set()).add(run.slot)
