@@ -24,6 +24,7 @@ from optuna_race import FriedmanPruner, TTestPruner
 
 RESULTS = results.DEFAULT_PATH.with_name("solvers.csv")
 NAMES = SOLVERS + HELD_OUT_SOLVERS
+_HEADLINE = ("guided", 500)
 
 _OURS = {
     "guided": partial(ours.from_defaults, "guided", FriedmanPruner),
@@ -73,21 +74,34 @@ def run(name: str, tuner: str, budgets: Sequence[int], seed: int) -> Iterator[re
 
 
 def report(path: Path) -> str:
-    costs, changes = results.read(path), results.read(path, "changes")
+    costs, changes, excess = (results.read(path, c) for c in ("cost", "changes", "over_baseline"))
     entries = sorted({key[1:] for key in costs}, key=lambda e: (list(BUDGETS).index(e[0]), e[1]))
 
     def median(entry: tables.Entry, name: str) -> str:
         counts = changes[name, *entry].values()
         return f"{statistics.median(counts):g}" if counts else ""
 
+    def lead(entry: tables.Entry, name: str) -> str:
+        return tables.lead_cell(costs, _HEADLINE, [entry], name) if entry != _HEADLINE else ""
+
     cells: dict[str, Callable[..., str]] = {
         "Cost over that of the defaults.": partial(tables.mean_cell, costs, n_seeds=12),
         "The median number of parameters changed.": median,
+        "Seeds that end no better than the defaults.": partial(_seeds, costs, lambda c: c >= 1),
+        "Seeds that end clearly worse.": partial(_seeds, excess, lambda t: t > tables.CLEARLY),
+        "Seeds whose interval holds the truth.": partial(tables.coverage_cell, path),
+        "The lead of guided at 500 runs, in standard errors.": lead,
     }
     return "\n\n".join(
         tables.table(title, {f"{e[0]}, {e[1]:,}": partial(cell, e) for e in entries}, NAMES)
         for title, cell in cells.items()
     )
+
+
+def _seeds(
+    values: results.Results, holds: Callable[[float], bool], entry: tables.Entry, name: str
+) -> str:
+    return tables.count_cell(list(map(holds, values[name, *entry].values())))
 
 
 def main() -> None:

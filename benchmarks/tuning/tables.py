@@ -21,7 +21,7 @@ Column = Callable[[str], str]
 N_SEEDS = 20
 _IRACE = ("r-irace", "r-irace-t")
 _PEERS = (*_IRACE, "tpe", "random", "smac")
-_CLEARLY = 2  # standard errors
+CLEARLY = 2  # standard errors
 
 
 def report(path: Path, by_runs: Sequence[str], by_time: Sequence[str]) -> str:
@@ -53,7 +53,7 @@ def _means(costs: Results, tuners: Sequence[str], budget: int) -> dict[str, Colu
 
 def _leads(costs: Results) -> dict[str, Column]:
     def lead(own: Entry, rivals: Sequence[str], budget: int) -> Column:
-        return partial(_lead, costs, own, [(rival, budget) for rival in rivals])
+        return partial(lead_cell, costs, own, [(rival, budget) for rival in rivals])
 
     return {
         "peers, 300": lead(("guided", 300), _PEERS, 300),
@@ -67,7 +67,7 @@ def _leads(costs: Results) -> dict[str, Column]:
 def _capping_leads(logs: Results) -> dict[str, Column]:
     return {
         f"{variant}, {budget} against {uncapped}": partial(
-            _lead, logs, (f"{variant}-capped", budget), [(f"{variant}-uncapped", uncapped)]
+            lead_cell, logs, (f"{variant}-capped", budget), [(f"{variant}-uncapped", uncapped)]
         )
         for variant in ("guided", "irace")
         for budget, uncapped in ((8, 16), (16, 32), (8, 8), (16, 16))
@@ -75,23 +75,27 @@ def _capping_leads(logs: Results) -> dict[str, Column]:
 
 
 def _safety(path: Path) -> dict[str, Column]:
-    excess, low, high, truth = (read(path, c) for c in ("over_baseline", "low", "high", "truth"))
+    excess = read(path, "over_baseline")
 
     def worse(budget: int, name: str) -> str:
-        return _count([e > _CLEARLY for e in excess[name, "guided-baseline", budget].values()])
-
-    def covered(budget: int, name: str) -> str:
-        key = name, "guided", budget
-        return _count([low[key][s] <= value <= high[key][s] for s, value in truth[key].items()])
+        return count_cell([e > CLEARLY for e in excess[name, "guided-baseline", budget].values()])
 
     return {
         "worst seed, 1,000": partial(_worst_seed, read(path), ("guided", 1000)),
         **{f"clearly worse than the baseline, {n:,}": partial(worse, n) for n in (300, 1000)},
-        **{f"interval covers, {n:,}": partial(covered, n) for n in (300, 500, 1000)},
+        **{
+            f"interval covers, {n:,}": partial(coverage_cell, path, ("guided", n))
+            for n in (300, 500, 1000)
+        },
     }
 
 
-def _count(outcomes: Sequence[bool]) -> str:
+def coverage_cell(path: Path, entry: Entry, name: str) -> str:
+    low, high, truth = (read(path, c)[name, *entry] for c in ("low", "high", "truth"))
+    return count_cell([low[seed] <= value <= high[seed] for seed, value in truth.items()])
+
+
+def count_cell(outcomes: Sequence[bool]) -> str:
     return f"{sum(outcomes)} of {len(outcomes)}" if outcomes else ""
 
 
@@ -123,7 +127,7 @@ def mean_cell(costs: Results, entry: Entry, name: str, n_seeds: int = N_SEEDS) -
     return f"{mean:.{digits}f} ± {error:.{digits}f}{seeds}"
 
 
-def _lead(costs: Results, entry: Entry, rivals: Sequence[Entry], name: str) -> str:
+def lead_cell(costs: Results, entry: Entry, rivals: Sequence[Entry], name: str) -> str:
     """Against the rival with the least lead: one with a lower mean may have too wide an error."""
     own, leads = _estimate(costs, name, entry), []
     for rival in rivals:
