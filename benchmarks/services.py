@@ -41,7 +41,7 @@ def bowl(x: Config, instance: int, seed: int) -> float:
 
 
 class Service:
-    """A token bucket that holds a second's calls. An answer takes a second on average."""
+    """A token bucket that holds a second's calls. An answer takes 3 seconds on average."""
 
     def __init__(self, rate: float, after: float | None) -> None:
         self.rate, self.after = rate, after
@@ -58,13 +58,13 @@ class Service:
             raise Retry(self.after)
         self.tokens -= 1
         self.admitted.append(now)
-        await asyncio.sleep(random.uniform(0.5, 1.5))
+        await asyncio.sleep(random.uniform(1.5, 4.5))
         return bowl(x, instance, seed)
 
 
 def rate(variant: str, max_runs: int) -> None:
     print("| limit a second | `after` | `run_ahead` | share of the limit | refused calls |")
-    for limit, after, run_ahead in [(150, 1, True), (150, None, True), (150, 1, False)]:
+    for limit, after, run_ahead in [(50, 1, True), (50, None, True), (50, 1, False)]:
         service = Service(limit, after)
         objective = RaceObjective(suggest, service, range(N_INSTANCES))
         options: dict[str, Any] = {"max_runs": max_runs, "n_jobs": 200, "run_ahead": run_ahead}
@@ -182,7 +182,7 @@ def constraints(variant: str, max_runs: int, n_seeds: int = 20) -> None:
 
 def main() -> None:
     parts = {
-        "rate": (rate, 6000),
+        "rate": (rate, 4000),
         "overhead": (overhead, 10_000),
         "constraints": (constraints, 400),
     }

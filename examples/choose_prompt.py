@@ -29,11 +29,11 @@ PROMPTS = {
 MAX_TOKENS = 200
 # A simulated question is only its difficulty.
 QUESTIONS = [index / 200 for index in range(200)]
-HELD_OUT = [(index + 0.5) / 60 for index in range(60)]
+HELD_OUT = [(index + 0.25) / 60 for index in range(60)]
 
 
 class Service(ThreadingHTTPServer):
-    """It takes 40 calls in each fifth of a second."""
+    """It takes 30 calls in each fifth of a second."""
 
     request_queue_size = 64
     lock, period, n_calls, n_refused = threading.Lock(), 0, 0, 0
@@ -42,8 +42,8 @@ class Service(ThreadingHTTPServer):
         with self.lock:
             period = int(5 * time.monotonic())
             self.period, self.n_calls = period, 1 + self.n_calls * (period == self.period)
-            self.n_refused += self.n_calls > 40
-            return self.n_calls <= 40
+            self.n_refused += self.n_calls > 30
+            return self.n_calls <= 30
 
 
 class Model(BaseHTTPRequestHandler):

@@ -122,9 +122,8 @@ class Tuner:
         outcome = told(result, 0.0)
         with self._call() as tuning:
             ticket, is_latest = tuning.tickets.find(id)
-            outcome = outcome._replace(elapsed=max(0.0, time.time() - ticket.at))
             if is_latest and ticket.state == "out":
-                tuning.take(ticket, outcome)
+                tuning.take(ticket, outcome._replace(elapsed=max(0.0, time.time() - ticket.at)))
             else:
                 tuning.take_late(ticket, outcome, id, is_latest)
             if not tuning.tickets.out:

@@ -272,7 +272,7 @@ class OpenTuning:
         except Retry as refusal:
             error = refusal
         self.retract()
-        raise error
+        raise error from error.__cause__ or error.__context__
 
     def job(self, request: Request) -> Job:
         candidate = request.candidate

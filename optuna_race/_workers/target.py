@@ -271,6 +271,9 @@ def outcome_of(returned: Any, elapsed: float) -> Outcome:
 
 
 def outcome_of_error(error: BaseException, elapsed: float) -> Outcome:
+    # A task group wraps what its tasks raise.
+    while isinstance(error, ExceptionGroup) and error.split(Retry)[1] is None:
+        error = error.exceptions[0]
     if isinstance(error, Abort):
         return _fatal(error.__cause__ or error)
     status = error.status if isinstance(error, RunFailed) else "failed"

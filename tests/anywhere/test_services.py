@@ -108,6 +108,17 @@ def test_an_exit_in_a_call_reaches_the_caller():
     assert optimized(run=Service()).best_trial
 
 
+def test_a_refusal_inside_a_task_group_is_a_refusal():
+    service = Service(capacity=2)
+
+    async def run(config, instance, seed):
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(service(config, instance, seed))
+        return task.result()
+
+    assert content(optimized(run=run, n_jobs=4)) == content(optimized())
+
+
 def test_after_refusals_fewer_calls_are_sent_and_then_more_again():
     def seconds(n_calls, config):
         service.capacity = 3 if len(service.loads) < 150 else 1000

@@ -147,7 +147,7 @@ def test_a_success_that_comes_after_an_outage_is_kept():
             tuner.tell(request.id, ConnectionError())
     for request in (slow, requests[0]):
         tuner.tell(request.id, answer(request))
-    assert len(optuna_race.runs(study)) == 2
+    assert [run.time < 60 for run in optuna_race.runs(study)] == [True, True]
 
 
 def test_a_refused_request_comes_again_when_it_is_due_under_a_new_id(monkeypatch):

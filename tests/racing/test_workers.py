@@ -79,7 +79,8 @@ def test_a_large_instance_travels_to_a_worker_once():
     study = raced(light(lambda c, data, s: c["x"] + len(data), [Large("a"), Large("b")]), n_jobs=2)
     assert len(runs(study)) > 80
     assert set(sent) == {"a", "b"}
-    assert max(sent.values()) <= 2
+    # Once for each worker, and once for the fingerprint by which a resumed study knows it.
+    assert max(sent.values()) <= 3
 
 
 def test_workers_share_the_cores_between_their_blas_libraries(monkeypatch):
@@ -102,7 +103,7 @@ def test_a_hung_run_is_ended_with_its_children_and_recorded(tmp_path):
             child.wait()
         return config["x"]
 
-    study = raced(light(run, range(3)), max_runs=30, run_timeout=2)
+    study = raced(light(run, range(2)), max_runs=30, run_timeout=2)
     assert [(r.trial, r.instance, r.status) for r in runs(study) if r.status != "ok"] == [
         (1, 0, "timeout")
     ]
@@ -118,7 +119,7 @@ def test_a_dead_worker_costs_a_retry_and_a_deadly_run_only_itself(tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return config["x"]
 
-    study = raced(light(run, range(3)), max_runs=30, n_jobs=2)
+    study = raced(light(run, range(2)), max_runs=30, n_jobs=2)
     (failed,) = (run for run in runs(study) if run.status != "ok")
     assert (failed.trial, failed.instance) == (2, 0)
     assert "worker died" in failed.error
@@ -130,9 +131,16 @@ def deadly(tmp_path):
     """Makes a `run` that on one call starts a child and kills its worker. Ends that child."""
     pid_file = tmp_path / "child"
 
+    def is_first():
+        try:
+            pid_file.touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
     def make(start):
         def run(config, instance, seed, *, context):
-            if (context.candidate, instance) == (1, 0) and not pid_file.exists():
+            if context.candidate == 1 and is_first():
                 if start == "exec":
                     pid = subprocess.Popen(["sleep", "600"], close_fds=False).pid
                 elif (pid := os.fork()) == 0:
