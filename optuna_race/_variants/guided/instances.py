@@ -86,5 +86,5 @@ class Instances:
         free = self._now.supply.block_size == 1 and not self._now.by_target_time
         if self._model is None or not (by_size and free):
             return None
-        stakes = np.mean([criterion.stakes() for criterion in self._model.criterions], axis=0)
+        stakes = np.mean([criterion.stakes() for criterion in self._model.criteria], axis=0)
         return np.asarray((stakes - 1 / len(stakes)).clip(0))
