@@ -1,7 +1,5 @@
 """The `optuna-race ablation` command."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from concurrent.futures import Executor

@@ -1,7 +1,5 @@
 """The commands' flags."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import re

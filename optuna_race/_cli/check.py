@@ -1,7 +1,5 @@
 """The `optuna-race check` command."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import shlex

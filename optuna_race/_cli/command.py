@@ -1,7 +1,5 @@
 """The `optuna-race` command. Optuna is imported only once there is work to do."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import importlib

@@ -1,7 +1,5 @@
 """The `optuna-race export` command."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The library's log as a command shows it."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import sys

@@ -1,7 +1,5 @@
 """Tables as Markdown and LaTeX, in which users' text stays text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

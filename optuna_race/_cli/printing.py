@@ -1,7 +1,5 @@
 """Results as the commands show them to a person."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import statistics

@@ -1,7 +1,5 @@
 """The `optuna-race report` command."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The `optuna-race run` command."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 import sys

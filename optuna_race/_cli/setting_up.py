@@ -1,7 +1,5 @@
 """From a command's flags to its scenario, its study and its workers."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import dataclasses

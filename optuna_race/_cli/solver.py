@@ -1,7 +1,5 @@
 """The `optuna-race solver` command."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor

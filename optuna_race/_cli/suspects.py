@@ -1,7 +1,5 @@
 """The settings that crashes, or rejected answers, have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The `optuna-race test` command."""
 
-from __future__ import annotations
-
 import argparse
 from concurrent.futures import Executor
 

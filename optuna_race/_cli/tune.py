@@ -1,7 +1,5 @@
 """The `optuna-race tune` command."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """What `tune` and `solver` share: time the baseline, search, and test the winner against it."""
 
-from __future__ import annotations
-
 import abc
 import argparse
 import hashlib

@@ -1,7 +1,5 @@
 """The closing comparison of `tune` and `solver`, as JSON and in words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -2,19 +2,14 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 
-def text_table(
-    rows: Sequence[Sequence[str]],
-    *,
-    align: Callable[[str, int], str] = str.ljust,
-    widest: int = sys.maxsize,
-) -> str:
+def text_table(rows: Sequence[Sequence[str]], *, widest: int = sys.maxsize) -> str:
     """A cell beyond ``widest`` sticks out, so that one long value does not stretch every row."""
     widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(align, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def shown(value: Any) -> str:

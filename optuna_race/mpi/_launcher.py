@@ -1,7 +1,5 @@
 """What the launcher says about this process, read without starting MPI."""
 
-from __future__ import annotations
-
 import os
 import sys
 

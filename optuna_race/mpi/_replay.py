@@ -4,8 +4,6 @@ Every rank replays the records of all, which limits a job before rank 0 does. Op
 trial for each record. Posted records come in bursts and need no checks, so one copy a burst does.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator
 from functools import lru_cache

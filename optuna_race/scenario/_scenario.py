@@ -1,7 +1,5 @@
 """Everything that a scenario names, read and checked before any run."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from functools import cached_property

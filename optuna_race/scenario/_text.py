@@ -1,7 +1,5 @@
 """Reading the text of irace's files, and saying where a mistake in one is."""
 
-from __future__ import annotations
-
 import codecs
 import difflib
 import os

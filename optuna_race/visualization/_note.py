@@ -55,7 +55,7 @@ def note_of(view: View) -> str:
             "\n".join(listed[:_MAX_PARAMETERS] + more),
         ]
     # A command's verdict is that of its validation.
-    for found in filter(None, (not view.answer and view.validation, view.ablation)):
+    for found in filter(None, (None if view.answer else view.validation, view.ablation)):
         text = STALE if view.is_stale(found) else f"{found.heading} {found.conclusion}"
         parts.append(f"**{found.KIND.capitalize()}.** {_text(text)}")
     return "\n".join([_START, *(f"{part}\n" for part in parts if part), _CARDS, _END])

@@ -226,7 +226,7 @@ def _command_line(view: View) -> list[str]:
 
 def _validation(view: View) -> list[str]:
     if (found := view.validation) is None:
-        tool = "optuna-race test" if view.is_scenario else "optuna_race.validate"
+        tool = "optuna-race test" if stored.SCENARIO in view.attrs else "optuna_race.validate"
         text = f"{tool} runs them beside a baseline on held-out instances."
         return [paragraph(f"The elites have not been validated. {text}")]
     parts, winner = _summary(view, found), view.elites[0].number

@@ -102,11 +102,6 @@ class View:
         return bool(self.setup or self.races)
 
     @property
-    def is_scenario(self) -> bool:
-        """Its readers use the command."""
-        return stored.SCENARIO in self.attrs
-
-    @property
     def finished(self) -> bool:
         return bool(self.elites) and all(trial.state.is_finished() for trial in self.elites)
 
@@ -154,15 +149,16 @@ class View:
         if self.answer or len(self.signs) > 1:
             return self.answer.get("changes")
         found = estimated_changes(self.estimator)
-        return found and (found.heading, found.table(), found.conclusion)
+        return (found.heading, found.table(), found.conclusion) if found else None
 
-    def constraints_of(self, candidate: int) -> dict[str, list[float]]:
+    def constraints_of(self, candidate: int) -> dict[str, tuple[float, float, float]]:
         """Each constraint's mean and its interval, from the model that judged it."""
         model, names = self.record.model, self.record.evidence.constraints
         if model is None or candidate not in model.row_of:
             return {}
         draws = model.values[model.row_of[candidate], :, len(self.signs) :]
-        return dict(zip(names, np.quantile(draws, [0.5, *TAILS], axis=0).T.tolist(), strict=True))
+        ends = np.quantile(draws, [0.5, *TAILS], axis=0).T.tolist()
+        return {name: tuple(own) for name, own in zip(names, ends, strict=True)}
 
     @property
     def current_validation(self) -> Validation | None:

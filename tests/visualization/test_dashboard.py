@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import re
 import socketserver
@@ -13,6 +14,7 @@ from optuna.storages.journal import JournalFileBackend
 
 import optuna_race
 from hblemo_sampler import archive
+from hblemo_sampler._dashboard import note_refuted
 from optuna_race.visualization import DashboardFeed, _dashboard, plot_progress
 from tests.visualization.studies import BASELINE, MARKUP, new_study, objective_of, run, run_two
 
@@ -269,3 +271,13 @@ def test_the_feed_is_a_callback_for_study_optimize(tmp_path, clock):
     runs = optuna_race.runs(study)
     assert midway == sum(run.trial < 2 for run in runs)
     assert figures_in(study)["progress"]["data"][0]["x"][-1] == len(runs)
+
+
+def test_the_sampler_leaves_the_version_of_a_bilevel_note_alone():
+    study = optuna.create_study()
+    optuna_dashboard.save_note(study, "Mine.")
+    attrs = functools.partial(study._storage.get_study_system_attrs, study._study_id)
+    version = attrs()["dashboard:note_ver"]
+    note_refuted(study, [3])
+    assert "trial 3" in optuna_dashboard.get_note(study)
+    assert attrs()["dashboard:note_ver"] == version

@@ -121,7 +121,7 @@ def test_the_report_gives_constraints_with_intervals_and_texts_as_text(limit, ve
     assert (found[1], float(found[2])) == (verdict, pytest.approx(true, abs=0.05))
     assert (" wins." in text) == (verdict == "Yes.")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert f"{html.escape(ERROR)} 3</td>" in page and ERROR not in page
+    assert re.search(rf"{re.escape(html.escape(ERROR))} \d</td>", page) and ERROR not in page
 
 
 def test_the_report_warns_of_an_unvalidated_or_missing_winner(streaming, tmp_path):

@@ -1,7 +1,5 @@
 """Reading and writing a table of configurations."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Instance lists and folders."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """irace's options: their names, flags, types and defaults."""
 
-from __future__ import annotations
-
 import functools
 import glob
 import hashlib

@@ -1,7 +1,5 @@
 """Reading `parameters.txt` and the forbidden file of irace 3."""
 
-from __future__ import annotations
-
 import graphlib
 import itertools
 import math

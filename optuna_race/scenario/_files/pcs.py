@@ -4,8 +4,6 @@ ConfigSpace's readers are deprecated, and pass over some lines that they do not 
 Conditions and forbidden clauses become R expressions, so one evaluator serves both formats.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import operator

@@ -1,7 +1,5 @@
 """Reading `scenario.txt`, which irace runs as an R script, as plain assignments."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """R's rules for single values. `None` is NA; an `int` is R's integer and a `float` its double."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

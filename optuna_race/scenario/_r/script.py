@@ -1,7 +1,5 @@
 """The values in a scenario file: vectors made of literals, variables and a few pure functions."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping

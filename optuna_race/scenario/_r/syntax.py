@@ -1,7 +1,5 @@
 """The grammar of the R expressions in irace's files. Text becomes a tree; nothing is run."""
 
-from __future__ import annotations
-
 import functools
 import re
 

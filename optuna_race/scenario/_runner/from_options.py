@@ -1,7 +1,5 @@
 """From a scenario's options to a `Runner`, checking that its programs can be started."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

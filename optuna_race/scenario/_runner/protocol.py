@@ -1,7 +1,5 @@
 """irace's protocol for calling a target runner and reading its answer."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Knowing instances by the contents of their files."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import os

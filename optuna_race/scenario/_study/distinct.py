@@ -1,7 +1,5 @@
 """A search space in which what the runner cannot tell apart is one configuration."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

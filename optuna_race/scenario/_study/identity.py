@@ -1,7 +1,5 @@
 """What gives a scenario's stored results their meaning, and refusing a study where it differs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A scenario's runner as a `RaceObjective`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 

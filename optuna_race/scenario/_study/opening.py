@@ -1,7 +1,5 @@
 """The study of a scenario: new, or the one that the same command began earlier."""
 
-from __future__ import annotations
-
 import dataclasses
 import time
 from collections.abc import Mapping

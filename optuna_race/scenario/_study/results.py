@@ -1,7 +1,5 @@
 """What a scenario's study found, as plain JSON."""
 
-from __future__ import annotations
-
 import math
 import shlex
 from collections.abc import Mapping

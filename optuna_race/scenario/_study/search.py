@@ -1,7 +1,5 @@
 """A scenario's options as a sampler, a pruner and a budget."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from optuna_race import _variants

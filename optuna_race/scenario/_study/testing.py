@@ -1,7 +1,5 @@
 """The test phase: chosen configurations and the baseline, on held-out instances."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json
