@@ -16,7 +16,7 @@ from optuna_race._variants.guided.variant import Guided
 # The loop, the parameters and the runs.
 CASES = (
     ("lock-step", 10, 1000),
-    ("lock-step", 130, 1000),
+    ("lock-step", 80, 1000),
     ("lock-step", 10, 100_000),
     ("streaming", 10, 1000),
     ("streaming", 10, 30_000),
