@@ -32,7 +32,8 @@ def changes(study: Study) -> list[Change]:
     The ``params`` of the first entry are the best configuration with one of those changes, those
     of the second the best with two, and so on. These are estimates and cost no runs, where
     :func:`ablation` measures. With several directions they are about the first. The list is empty
-    if there is no baseline, or if the baseline wins.
+    if there is no baseline, or if the baseline wins. A study does not hold the rules of your
+    ``suggest``, so check that a mix of the two configurations keeps them.
     """
     estimator = Estimator(StudyRecord(study))
     warn_if_custom(estimator.record)

@@ -323,8 +323,8 @@ def fails_more(own: Mask, other: Mask, confidence: float) -> bool:
 def _are_flaky(broken: Mask, baseline: int) -> bool:
     """They strike the baseline too, nobody clearly more than another, and spare most slots."""
     usual = broken[:, baseline]
-    pairs = (pair for own in broken.T for pair in ((own, usual), (usual, own)))
-    is_alike = not any(fails_more(*pair, _FLAKY_CONFIDENCE) for pair in pairs)
+    exceeds = partial(fails_more, confidence=_FLAKY_CONFIDENCE)
+    is_alike = not any(exceeds(own, usual) or exceeds(usual, own) for own in broken.T)
     return is_alike and bool(usual.any() and broken.any(axis=1).mean() < 0.5)
 
 

@@ -5,7 +5,10 @@ as bad runs scatter more than good ones. A run that gave up is known only to cos
 bound. One that is far worse than expected is a disaster, and is priced apart.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special, stats
 
 from optuna_race._core.statistics.ranks import Floats
@@ -169,7 +172,7 @@ def _level_variances(sample: Sample, levels: Floats, weights: Floats, noise: flo
     return np.array([within, max(total - within, total / 4), total + 25])
 
 
-def _deviation(values: Floats, weights: Floats) -> float:
+def _deviation(values: Floats, weights: NDArray[Any]) -> float:
     return float(np.sqrt(np.cov(values, aweights=weights, ddof=0)))
 
 
