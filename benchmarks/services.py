@@ -79,25 +79,24 @@ def overhead(variant: str, max_runs: int) -> None:
     objective = RaceObjective(suggest, bowl, range(N_INSTANCES))
     options: dict[str, Any] = {"max_runs": max_runs, "dashboard": False}
 
-    def ask_and_tell(study: optuna.Study) -> None:
+    def drive(study: optuna.Study, batch: int) -> None:
+        if not batch:
+            return optuna_race.optimize(study, objective, **options)
         tuner = Tuner(study, objective, **options)
-        while requests := tuner.ask():
-            ((id, params, instance, seed, _),) = requests
-            tuner.tell(id, bowl(list(params.values()), instance, seed))
+        while requests := tuner.ask(batch):
+            for id, params, instance, seed, _ in requests:
+                tuner.tell(id, bowl(list(params.values()), instance, seed))
 
-    def optimize(study: optuna.Study) -> None:
-        optuna_race.optimize(study, objective, **options)
-
-    print("| storage | `optimize`, ms a run | `ask` and `tell`, ms a run |")
+    print("| storage | ms a run: `optimize` | `ask(1)` and `tell` | `ask(16)` and `tell` |")
     with tempfile.TemporaryDirectory() as folder:
         for storage in ("memory", "journal"):
             cells = []
-            for drive in (optimize, ask_and_tell):
-                path = Path(folder, drive.__name__) if storage == "journal" else None
+            for batch in (0, 1, 16):
+                path = Path(folder, str(batch)) if storage == "journal" else None
                 study, start = new_study(variant, path=path), time.process_time()
-                drive(study)
+                drive(study, batch)
                 cells.append(1000 * (time.process_time() - start) / len(optuna_race.runs(study)))
-            print(f"| {storage} | {cells[0]:.2f} | {cells[1]:.2f} |", flush=True)
+            print(f"| {storage} |", *(f"{cell:.2f} |" for cell in cells), flush=True)
         start = time.process_time()
         Tuner(new_study(variant, path=path), objective, **options).pending()
         print(f"Reopening takes {time.process_time() - start:.2f} s.")

@@ -162,7 +162,7 @@ def deadly(tmp_path):
 )
 def test_a_dead_worker_is_replaced_although_its_child_lives(deadly, start, options):
     study = raced(light(deadly(start), range(3)), max_runs=30, **options)
-    assert [run.status for run in runs(study)] == ["ok"] * 30
+    assert content(study) == content(raced(light(lambda c, i, s: c["x"], range(3)), max_runs=30))
 
 
 @pytest.mark.timeout(120)
@@ -177,7 +177,7 @@ def test_a_dead_process_of_the_users_pool_stops_the_call_although_its_child_live
         pool.shutdown(wait=False)
     assert "call again with a new executor" in caught.value.__notes__[0]
     optimize(study, objective, max_runs=30)
-    assert [run.status for run in runs(study)] == ["ok"] * 30
+    assert content(study) == content(raced(light(lambda c, i, s: c["x"], range(3)), max_runs=30))
 
 
 def test_a_workers_exception_arrives_with_its_traceback():
