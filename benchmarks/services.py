@@ -1,8 +1,7 @@
 """Services and constraints: `python -m benchmarks.services {rate,overhead,constraints}`."""
 
 import argparse
-import asyncio
-import contextlib
+import heapq
 import math
 import random
 import statistics
@@ -10,13 +9,18 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import optuna
 
 import optuna_race
+from benchmarks.race_workers import MEAN_SECONDS, Case, SimulatedWorkers
 from optuna_race import RaceObjective, Result, Retry, Tuner
+from optuna_race._workers.target import Job, Outcome, outcome_of_error
 
 N_INSTANCES = 20
 Config = list[float]
@@ -40,39 +44,61 @@ def bowl(x: Config, instance: int, seed: int) -> float:
     return sum((own - 0.3) ** 2 for own in x) + random.Random(f"{x}{seed}").gauss(0, 0.1)
 
 
-class Service:
-    """A token bucket that holds a second's calls. An answer takes 3 seconds on average."""
+class Service(SimulatedWorkers):
+    """200 calls in flight on a simulated clock, before a token bucket that holds a second's calls.
 
-    def __init__(self, rate: float, after: float | None) -> None:
-        self.rate, self.after = rate, after
-        self.tokens, self.filled = 0.0, math.nan
+    The tuner's CPU time passes on that clock too.
+    """
+
+    def __init__(self, objective: RaceObjective, rate: float, after: float | None) -> None:
+        problem = objective._problem
+        super().__init__(problem.target, problem.instances, Case(200, 0, sigma=0.3), None)
+        self.rate, self.refusal = rate, outcome_of_error(Retry(after), 0.0)
+        self.tokens, self.filled = 1.0, 0.0
         self.admitted: list[float] = []
         self.n_refused = 0
 
-    async def __call__(self, x: Config, instance: int, seed: int) -> float:
-        now = time.monotonic()
-        earned = self.rate * (now - self.filled) if self.admitted else 1
-        self.tokens, self.filled = min(self.rate, self.tokens + earned), now
+    def submit(self, job: Job) -> None:
+        self.charge()
+        earned = self.rate * (self.clock - self.filled) if self.admitted else 0
+        self.tokens, self.filled = min(self.rate, self.tokens + earned), self.clock
         if self.tokens < 1:
             self.n_refused += 1
-            raise Retry(self.after)
-        self.tokens -= 1
-        self.admitted.append(now)
-        await asyncio.sleep(random.uniform(1.5, 4.5))
-        return bowl(x, instance, seed)
+            heapq.heappush(self._out, (self.clock + 0.02, next(self._order), job, self.refusal))
+        else:
+            self.tokens -= 1
+            self.admitted.append(self.clock)
+            super().submit(job)
+
+    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
+        if other is None and until < self._out[0][0]:
+            self.clock = max(self.clock, until)
+            return None
+        return super().collect(other, until)
+
+    def sleep(self, seconds: float) -> None:
+        self.clock += seconds
 
 
 def rate(variant: str, max_runs: int) -> None:
-    print("| limit a second | `after` | `run_ahead` | share of the limit | refused calls |")
-    for limit, after, run_ahead in [(50, 1, True), (50, None, True), (50, 1, False)]:
-        service = Service(limit, after)
-        objective = RaceObjective(suggest, service, range(N_INSTANCES))
-        options: dict[str, Any] = {"max_runs": max_runs, "n_jobs": 200, "run_ahead": run_ahead}
-        optuna_race.optimize(new_study(variant), objective, **options)
+    print("| limit | `after` | `run_ahead` | share of the limit | refused calls |")
+    for n_at_once, after, run_ahead in [(150, 1, True), (150, None, True), (150, 1, False)]:
+        objective = RaceObjective(suggest, bowl, range(N_INSTANCES))
+        service = Service(objective, n_at_once / MEAN_SECONDS, after)
+        with (
+            patch(
+                "optuna_race._frontends.driver.open_workers", lambda *_, s=service: nullcontext(s)
+            ),
+            patch("time.time", lambda s=service: s.clock),
+            patch("time.sleep", service.sleep),
+        ):
+            study = new_study(variant)
+            optuna_race.optimize(study, objective, max_runs=max_runs, run_ahead=run_ahead)
         times = service.admitted
-        share = len(times) / (times[-1] - times[0]) / limit
+        share = len(times) / (times[-1] - times[0]) / service.rate
         refused = service.n_refused / (service.n_refused + len(times))
-        print(f"| {limit} | {after} | {run_ahead} | {share:.0%} | {refused:.0%} |", flush=True)
+        cells = f"{after} | {run_ahead} | {share:.0%} | {refused:.0%}"
+        print(f"| {service.rate:g} a second | {cells} |", flush=True)
 
 
 def overhead(variant: str, max_runs: int) -> None:
@@ -170,7 +196,7 @@ def constraints(variant: str, max_runs: int, n_seeds: int = 20) -> None:
                     study = by_racing(name, variant, max_runs, seed)
                 else:
                     study = by_tpe(name, n_each, max_runs, seed)
-                with contextlib.suppress(ValueError):  # It has found nothing feasible.
+                with suppress(ValueError):  # It has found nothing feasible.
                     winners.append(list(study.best_params.values()))
             good = [cost(x) for x in winners if max(limits(x)) <= 0]
             means = [statistics.fmean(own or [math.nan]) for own in (good, [*map(cost, winners)])]

@@ -27,10 +27,8 @@ _driven_lock = threading.Lock()
 class DriverLock:
     def __init__(self, study: Study) -> None:
         self._store, self._name = Store(study), study.study_name
-        path = _lock_file(self._store.location(), self._name)
+        self._path = path = _lock_file(self._store.location(), self._name)
         self._key = (path or self._store.identity(), self._name)
-        # A soft lock is a file's existence, which would outlast a kill.
-        self._file = path and filelock.FileLock(path, blocking=False, fallback_to_soft=False)
         if path is None and not self._store.in_memory():
             logger.warning(
                 "This kind of storage cannot be locked. Start no second `optuna_race.optimize` "
@@ -42,7 +40,7 @@ class DriverLock:
         """It may ``wait`` for a call of a ``Tuner`` to end, but not for a whole ``optimize``."""
         deadline = time.monotonic() + _OPENING_SECONDS
         with contextlib.ExitStack() as stack:
-            while not self._acquire(stack):
+            while not self._acquire(stack, briefly=wait):
                 if wait and self._store.study_attrs().get(stored.TUNER):
                     deadline = time.monotonic() + _OPENING_SECONDS
                 if not wait or time.monotonic() > deadline:
@@ -54,24 +52,41 @@ class DriverLock:
                 time.sleep(_POLL_SECONDS)
             yield
 
-    def _acquire(self, stack: contextlib.ExitStack) -> bool:
+    def _acquire(self, stack: contextlib.ExitStack, briefly: bool) -> bool:
         with _driven_lock:
             if self._key in _driven:
                 return False
             try:
-                if self._file is not None:
-                    stack.enter_context(self._file)
+                if self._path is not None:
+                    stack.enter_context((_locked_briefly if briefly else _locked)(self._path))
             except filelock.Timeout:
                 return False
             except OSError as error:
                 # Some cluster file systems are mounted without locks.
-                path, self._file = self._key[0], None
+                path, self._path = self._path, None
                 logger.warning(
                     f"Cannot lock {path}, so a second driver would go unnoticed: {error}"
                 )
             _driven.add(self._key)
             stack.callback(_driven.discard, self._key)
             return True
+
+
+def _locked(path: Path) -> contextlib.AbstractContextManager[object]:
+    # A soft lock is a file's existence, which would outlast a kill.
+    return filelock.FileLock(path, blocking=False, fallback_to_soft=False)
+
+
+@contextlib.contextmanager
+def _locked_briefly(path: Path) -> Iterator[None]:
+    """The same lock without the care for forked workers, which takes longer than a ``tell``."""
+    with open(path, "ab", buffering=0) as file:
+        if not filelock.lock_descriptor(file.fileno(), blocking=False):
+            raise filelock.Timeout(str(path))
+        try:
+            yield
+        finally:
+            filelock.unlock_descriptor(file.fileno())
 
 
 def sole_driver(study: Study) -> contextlib.AbstractContextManager[None]:

@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,6 +87,35 @@ def test_calls_at_the_same_time_wait_for_each_other(tmp_path):
         list(threads.map(lambda t, r: t.tell(r.id, answer(r)), tuners * 3, requests))
     assert len(optuna_race.runs(study)) == 9
     assert tuner.pending() == []
+
+
+TELLER = """
+import sys, optuna, optuna_race as race
+study = optuna.load_study(
+    study_name="race", storage=sys.argv[1], sampler=race.RaceSampler("irace"),
+    pruner=race.FriedmanPruner(),
+)
+suggest = lambda trial: {name: trial.suggest_float(name, 0, 1) for name in ("x0", "x1")}
+objective = race.RaceObjective(suggest, None, range(10))
+tuner = race.Tuner(study, objective, max_runs=100, dashboard=False)
+print(flush=True)
+for id in sys.argv[2:]:
+    tuner.tell(id, 1.0)
+"""
+
+
+def test_two_processes_tell_at_once_on_sqlite(tmp_path):
+    study = new_study("irace", storage=(url := f"sqlite:///{tmp_path}/db"))
+    tuner = Tuner(study, REMOTE, max_runs=100, dashboard=False)
+    ids = [request.id for request in tuner.ask(8)]
+    command = [sys.executable, "-c", TELLER, url, *ids[:4]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        for id in ids[3:7]:
+            tuner.tell(id, 1.0)
+    assert other.returncode == 0
+    assert [request.id for request in tuner.pending()] == ids[7:]
+    assert len(optuna_race.runs(study)) == 7
 
 
 def test_a_repeat_changes_nothing_and_a_conflict_is_an_error():
