@@ -115,4 +115,5 @@ class Tickets:
 
 
 def _ticket_of(record: dict[str, Any]) -> Ticket:
-    return Ticket(**record | {"request": Request(*record["request"])})
+    fields: dict[str, Any] = record | {"request": Request(*record["request"])}
+    return Ticket(**fields)
