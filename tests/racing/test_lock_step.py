@@ -204,7 +204,7 @@ def test_original_ends_with_the_elites_of_all_races():
 
 
 def test_half_go_on_when_all_survive():
-    study = new_study(n_candidates=10)
+    study = new_study("gaussian", n_candidates=10)
     optimize(study, bowl(run=lambda *_: 1.0), n_races=2)
     first, second = races(study)
     assert len(set(first.candidates) & set(second.candidates)) == 5

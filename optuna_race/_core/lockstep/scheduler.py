@@ -318,7 +318,11 @@ class Scheduler:
         state, members = self._state, list(draft.plan.carried)
         # What a kill or an outage left of an earlier drawing of this race.
         drawn = {state.configurations[c].key: c for c in state.open.keys() - state.table.points}
+        latest = max(state.table.points, default=-1)
         for configuration, parent, trial in draft.entrants:
+            # The model goes by the order of candidates, which must be that of an unbroken study.
+            if drawn.get(configuration.key, -1) <= max([*members, latest]):
+                drawn.pop(configuration.key, None)
             known = state.raced.get(configuration.key, drawn.get(configuration.key))
             if trial is not None:
                 if known is not None and known in self._departures:
