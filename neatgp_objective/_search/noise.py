@@ -10,11 +10,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import entr
+from scipy.stats import rankdata
 
 from neatgp_objective._engine.jit import Floats
 from neatgp_objective._engine.rounding import Effort
-from neatgp_objective._search.expression import Sum
+from neatgp_objective._search.expression import Sum, columns_of
 from neatgp_objective._search.fitting import Fitter, Freedom
 from neatgp_objective._search.front import Front
 from neatgp_objective._search.scoring import Limits, Scored, exact_error, node_price
@@ -183,12 +185,26 @@ class Fronts:
         out = self._biweights(output) == 0
         others = rows.y - rows.output(squared.best().formula)
         n_explained = np.count_nonzero((np.abs(others) < np.abs(rows.y - output) / 2)[out])
-        is_feature = n_explained > max(3, out.sum() / 2)
+        # So are rows that lie together, even while no formula explains them.
+        columns = columns_of(best.formula + squared.best().formula)
+        n_together = _n_beside_their_like(rows.X[:, columns], np.sign(rows.y - output) * out)
+        is_feature = n_explained > max(3, out.sum() / 2) or n_together > max(5, 0.7 * out.sum())
         # A linear model follows faulty values, so it is no yardstick where they stand out.
         stand_out = best.size > 1 and (best.error < front.variance / 10 or gain > _GROSS)
         return bool(
             out.mean() <= _MOST_OUTLIERS and not is_feature and (matches_linear or stand_out)
         )
+
+
+def _n_beside_their_like(X: Floats, sides: Floats) -> int:
+    """Count the outliers whose nearest row is an outlier on the same side. Other rows have 0."""
+    outliers = np.flatnonzero(sides)
+    if not X.size or not len(outliers):
+        return 0
+    ranks = rankdata(X, axis=0)
+    pairs = KDTree(ranks).query(ranks[outliers], k=2)[1]
+    others = np.where(pairs[:, 0] == outliers, pairs[:, 1], pairs[:, 0])
+    return int(np.count_nonzero(sides[others] == sides[outliers]))
 
 
 def _refilled(fitter: Fitter, *others: Front) -> Front:

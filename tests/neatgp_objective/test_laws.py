@@ -74,8 +74,9 @@ def test_faulty_values_are_left_out_of_a_noisy_table(rng):
 def test_a_narrow_peak_is_not_taken_for_outliers(rng):
     x = rng.uniform(0, 10, 300)
     y = 0.8 * x + 6 * np.exp(-(((x - 6) / 0.3) ** 2))
-    model = fit(x[:, None], y + rng.normal(0, 0.05, 300), n_restarts=12)
-    assert model.score(x[:, None], y) > 0.99
+    noisy = y + rng.normal(0, 0.05, 300)
+    assert fit(x[:, None], noisy, n_restarts=1, n_generations=0).loss_ == "squared"
+    assert fit(x[:, None], noisy, n_restarts=12).score(x[:, None], y) > 0.99
 
 
 def test_rare_events_are_not_taken_for_outliers(rng):
