@@ -66,7 +66,7 @@ class _Paper(Published):
         if races_left < 1:
             # Leftovers buy another race only if it has some size and is sure to reach its end.
             size = min(budget // n_slots, situation.n_candidates or _MAX_CANDIDATES)
-            least = max(len(situation.elites) + 2, len(situation.races[0].members) // 4)
+            least = len(situation.races[0].members) // 4
             return size if size >= least or size == situation.n_candidates else 0
         if situation.n_candidates is not None:
             shortest = n_slots if situation.n_done else min(n_slots, situation.first_test)
