@@ -26,6 +26,8 @@ _FIRST_STEPS, _LATER_STEPS = 25, 8
 # Settings are learnt again once the runs have grown by this factor.
 _GROWTH = 1.25
 _N_DRAWS = 128
+# Deviations of a gap that settle it. It takes many, since a race stops just when luck is one-sided.
+_SETTLED = 4.5
 # What the search pays for breaking a constraint, in the same unit.
 _BREACH = 10.0
 
@@ -161,7 +163,8 @@ class Model:
         """The leader, and those whose further runs may yet change who wins."""
         ranked = self.ranked(self.candidates)
         rows = self.rows_of(ranked)
-        ahead = (self.standings[rows] <= self.standings[rows[0]]).any(axis=(1, 2))
+        gaps = self.standings[rows] - self.standings[rows[0]]
+        ahead = (gaps.mean(axis=1) <= _SETTLED * gaps.std(axis=1)).any(axis=1)
         rejected = np.bincount(self.sample.who, self.sample.rejected, len(rows)) > 0
         # Where costs can be exact, no doubt needs to remain.
         unsure = ahead | bool(self.exact)

@@ -19,6 +19,7 @@ _MOVES, _STEP = 48, 0.2
 _END_PRICE, _END_WIDTH = 0.25, 0.03
 # Rounding errors must not be what breaks the ties between moves that change nothing.
 _DECIMALS = 7
+_EARLIER_STEPS, _LEAST_GAIN = 8, 0.03
 
 
 def first_draws(evidence: Evidence, count: int, rng: np.random.Generator) -> Iterator[Draw]:
@@ -71,6 +72,19 @@ def optima(
         rows = search.climbed(rows)
     as_run = layout.as_run(rows)
     return np.where(np.isnan(as_run), rows, as_run)
+
+
+def earlier_optima(model: Model, rng: np.random.Generator) -> Floats:
+    """The best configuration by each earlier study's model, unless a candidate is as good by it."""
+    layout = model.layout
+    hints = layout.known.hints
+    search = _EarlierSearch(model, model.possible, hints.shape[1], rng)
+    rows = layout.rows[hints.argmin(axis=0)]
+    rows = np.where(np.isnan(rows), np.nan_to_num(layout.origin, nan=0.5), rows)
+    for _ in range(_EARLIER_STEPS):
+        rows = search.climbed(rows)
+    reached = search.scores(rows, np.arange(len(rows)))[:, 0]
+    return np.asarray(rows[reached < search.scores(layout.rows, None).min(axis=0) - _LEAST_GAIN])
 
 
 class _Search:
@@ -139,3 +153,16 @@ class _Search:
         back = (np.abs(old - origin) > 1e-9) & (rng.random(shape) < 0.4)
         new = np.where(back, origin, new.clip(0, 1 - 1e-9))
         return np.where(columns[:, :, None] == np.arange(width), new[:, :, None], rows), columns
+
+
+class _EarlierSearch(_Search):
+    """Its functions are the scores that earlier studies predict."""
+
+    def scores(self, rows: Floats, which: Indices | None) -> Floats:
+        layout = self._model.layout
+        rows = layout.as_run(rows)
+        scores = layout.features(rows).hints
+        if not np.isnan(layout.origin).all():
+            scores = scores + _LEAST_GAIN * layout.changes(rows).sum(axis=1, keepdims=True)
+        scores = scores if which is None else np.take_along_axis(scores, which[:, None], 1)
+        return np.asarray(scores.round(_DECIMALS))

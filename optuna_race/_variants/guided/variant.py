@@ -10,13 +10,15 @@ from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.variant import Finalist, Round, TrialRules, Variant
 from optuna_race._model.model import can_model, model_of, relearnt
-from optuna_race._variants.guided.draw import first_draws, optima
+from optuna_race._variants.guided.draw import earlier_optima, first_draws, optima
 from optuna_race._variants.guided.plan import Planner
 from optuna_race._variants.guided.roles import Roles
 from optuna_race._variants.winner import by_model
 
 _MIN_CANDIDATES, _MIN_STREAMING_CANDIDATES = 4, 10
 _MAX_BATCH, _SPARE_DRAWS = 64, 2
+# Up to so many candidates, the model of an earlier study may know better than the study's own.
+_EARLY_CANDIDATES = 48
 # When this many batches were all repeats or forbidden, the model has nothing more to offer.
 _SPARE_BATCHES = 3
 # Draws stray a little less than the model's doubt allows, and further after each such batch.
@@ -54,6 +56,8 @@ class Guided(Variant):
         fitted, count = model_of(evidence, model), min(wanted, _MAX_BATCH) + _SPARE_DRAWS
 
         def batches() -> Iterator[np.ndarray]:
+            if evidence.earlier and len(evidence.points) <= _EARLY_CANDIDATES:
+                yield earlier_optima(fitted, rng)
             if round_.progress >= 1:
                 prices = np.resize(_CLOSING_PRICES, count)
                 yield optima(fitted, count, rng, doubt=0, n_steps=10, prices=prices)
