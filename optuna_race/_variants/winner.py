@@ -37,7 +37,7 @@ def by_model(
 ) -> list[Finalist]:
     """The winner among the ``finalists``, and then the ``survivors`` that are no better."""
     exact = [c for c in evidence.latest_race if c in evidence.points and evidence.is_exact(c)]
-    exact = _best_measured(evidence, exact)[:_MAX_EXACT]
+    exact = best_measured(evidence, exact)[:_MAX_EXACT]
     pool = [c for c in dict.fromkeys([*survivors, *finalists, *exact]) if evidence.runs.get(c)]
     if not pool or not can_model(evidence):
         return _valued(evidence, _sharing(evidence, survivors), None)
@@ -60,7 +60,7 @@ def by_model(
     return found
 
 
-def _best_measured(evidence: Evidence, candidates: list[int]) -> list[int]:
+def best_measured(evidence: Evidence, candidates: list[int]) -> list[int]:
     """Of equals, the one with the fewest changes comes first."""
     origin, terms = evidence.origin.items(), evidence.terms
     candidates = sorted(candidates, key=lambda c: (len(origin - evidence.points[c].items()), c))

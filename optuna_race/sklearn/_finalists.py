@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_race._core.lockstep.plan import RacePlan, Situation
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import has_cost
+from optuna_race._core.variant import Finalist
 from optuna_race._variants.guided.variant import Guided
+from optuna_race._variants.winner import best_measured, by_value
 
 
 class GuidedToTheEnd(Guided):
@@ -34,6 +36,18 @@ class GuidedToTheEnd(Guided):
         # A last race may show that a finalist lacks a score. The others then meet without it.
         last = _on_every_split(situation, carried=_finalists(situation, evidence))
         return None if last in begun[-1:] else last
+
+    def elites(self, evidence: Evidence, race: RaceRecord, survivors: list[int]) -> list[int]:
+        """A missing score is no accident here, since the same fit would lack it again."""
+        scored = [c for c in survivors if not _lacks_a_score(evidence, c)]
+        return super().elites(evidence, race, scored or survivors)
+
+    def finalists(self, evidence: Evidence, race: RaceRecord, elites: list[int]) -> list[Finalist]:
+        exact = [c for c in evidence.points if c in evidence.runs and evidence.is_exact(c)]
+        scored = best_measured(evidence, [c for c in exact if not _lacks_a_score(evidence, c)])
+        if scored:
+            return by_value(evidence, scored[:1])
+        return super().finalists(evidence, race, elites)
 
     def _search(
         self, situation: Situation, evidence: Evidence, rng: np.random.Generator

@@ -62,7 +62,7 @@ def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_run
 def test_races_grow_with_the_budget_so_that_their_number_does_not():
     small, large = (optuna_race.races(race(max_runs=n)[0]) for n in (500, 4000))
     assert len(large) < 80
-    assert len(large[9].candidates) > len(small[9].candidates)
+    assert len(large[9].slots) > 2 * len(small[9].slots)
     assert len(small[-1].slots) >= 10
 
 

@@ -124,7 +124,9 @@ class Planner:
         carried = now.elites
         if model is not None:
             carried = model.contenders() if again else model.ranked(model.candidates)
-        carried = carried[: size - n_new]
+        # Several objectives have a front for their answer, which a small budget must not thin out.
+        whole = again and evidence.n_objectives > 1
+        carried = now.elites if whole else carried[: size - n_new]
         if not again and evidence.baseline is not None and evidence.baseline not in carried:
             carried = [*carried[: max(1, len(carried) - 1)], evidence.baseline]
         old = list(last.slots) if again else []
@@ -133,7 +135,7 @@ class Planner:
             missing = sum(not evidence.has(c, slot) for c in carried for slot in slots)
             return n_new * len(slots) + missing
 
-        while carried and price(old) > remaining:
+        while carried and not whole and price(old) > remaining:
             carried = carried[:-1]
         # A further race at most doubles the slots, since the doubt may soon be gone.
         longest = len(old) + max(len(old), 8) if again else _MAX_CLOSING_SLOTS
