@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import threading
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-import fasteners
+import filelock
 import numba
 import numpy as np
 from numba.extending import intrinsic
@@ -107,8 +106,7 @@ def _one_compiler_at_a_time(cache_folder: str | None) -> Iterator[None]:
     """
     with contextlib.ExitStack() as stack:
         if cache_folder is not None:
-            lock = fasteners.InterProcessLock(Path(cache_folder, "compile.lock"))
-            with contextlib.suppress(OSError, threading.ThreadError):
-                if lock.acquire(timeout=_LOCK_SECONDS):
-                    stack.callback(lock.release)
+            path = Path(cache_folder, "compile.lock")
+            with contextlib.suppress(OSError):
+                stack.enter_context(filelock.FileLock(path, _LOCK_SECONDS, is_singleton=True))
         yield
