@@ -55,6 +55,11 @@ class FailureLog:
                 "Once the target works again, the same call goes on.",
                 outage.runs,
             )
+        if all(run.status == "rejected" for run in outage.runs):
+            return RuntimeError(
+                "there is no winner: every run was rejected. They are not kept, so mend the "
+                "target or its check, and start again."
+            )
         return self.last_error(
             f"The first {len(outage.runs)} runs all failed, so the race stopped. Mend `run`, or "
             "raise its `cutoff`, and start again; if most configurations cannot run, raise "

@@ -102,7 +102,7 @@ def test_a_runners_penalty_stays_unless_par_is_asked_for_under_capping(
 @pytest.mark.parametrize(
     ("options", "body", "cause"),
     [
-        ("", "echo Inf", "no winner: the runner answered Inf"),
+        ("", "echo Inf", "no winner: every run was rejected"),
         (CAPPING, "echo $5 $5", "no winner: every run reached its bound"),
         ("", "[ $(wc -l < calls.log) -le 30 ] && echo 1", "cannot go on"),
     ],

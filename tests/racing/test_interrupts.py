@@ -19,14 +19,6 @@ from optuna_race._study.interrupts import deferred_interrupts
 STORAGE_FILES = ("journal.py", os.path.join("journal", "_storage.py"))
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    """A shell starts background jobs with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def press_ctrl_c():
     signal.raise_signal(signal.SIGINT)
 

@@ -100,7 +100,7 @@ def _check_winner(table: RunTable, trials: list[FrozenTrial]) -> None:
     if not table.n_runs:
         cause = "no run has been made"
     elif all(run.status == "rejected" for run in table):
-        cause = "the runner answered Inf on every run"
+        cause = "every run was rejected, since the runner answered Inf"
     elif any(map(has_cost, own)):
         cause = "every run reached its bound. Raise boundMax"
     else:
