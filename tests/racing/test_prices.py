@@ -70,3 +70,21 @@ def test_rejections_of_one_choice_do_not_hide_the_best_of_the_others():
 def test_a_failure_cost_that_is_no_cost_is_refused(cost):
     with pytest.raises(ValueError, match="failure_cost"):
         optimize(new_study(), bowl(failure_cost=cost), max_runs=10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_clear_lead_on_the_first_instances_does_not_hide_crashes_on_others(seed):
+    def run(mode, instance, seed):
+        if mode == "risky" and instance % 5 == 0:
+            raise RuntimeError("the solver died")
+        return (1 if mode == "risky" else 3) + seed % 100 / 1000
+
+    objective = RaceObjective(
+        lambda trial: trial.suggest_categorical("mode", ["safe", "risky"]),
+        run,
+        range(20),
+        cutoff=100,
+        penalty=10,
+    )
+    optimize(study := new_study(seed=seed), objective, max_runs=100)
+    assert study.best_params == {"mode": "safe"}

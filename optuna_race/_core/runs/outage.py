@@ -14,7 +14,7 @@ from optuna_race._core.runs.table import Run, RunTable, broke
 FIRST_RUNS = 12
 """A target whose first this many runs all break has never worked."""
 # The target is down after so many failed probes, and so many failures with them.
-_PROBES, _STREAK = 2, 6
+_PROBES, _STREAK = 2, 10
 # A failure weighs 1, and more if both its candidate and its instance have worked before.
 _SURPRISE = 3
 _SUSPICIOUS, _SUSPICIOUS_AT_THE_END = 48, 18

@@ -23,6 +23,7 @@ _FEW_INSTANCES = 4
 # The open races hold this part of what exceeds a small budget, or so many runs for each worker.
 _OVERLAP, _SMALL_BUDGET, _OVERLAP_PER_WORKER = 1 / 8, 300, 12
 _CLOSING_SHARE, _FINALISTS, _MAX_FINALISTS = 0.12, 5, 16
+_INSTANCES_TO_SETTLE = 32
 # A space is raced whole if each configuration can have this many runs.
 _RUNS_FOR_WHOLE_SPACE = 15
 # On a few slots a tighter cap would select for luck, and hide heavy tails.
@@ -130,6 +131,12 @@ class Planner:
         if not again and evidence.baseline is not None and evidence.baseline not in carried:
             carried = [*carried[: max(1, len(carried) - 1)], evidence.baseline]
         old = list(last.slots) if again else []
+        # A few instances settle who is usually better, but not who fails now and then.
+        enough = self._supply.available(min(self._supply.n_instances, _INSTANCES_TO_SETTLE))
+        early = again and len(carried) == 1 and len(old) < enough
+        if early and model is not None:
+            rivals = [c for c in model.ranked(model.candidates) if model.eligible[model.row_of[c]]]
+            carried = list(dict.fromkeys([*carried, *rivals]))[:2]
 
         def price(slots: list[int]) -> int:
             missing = sum(not evidence.has(c, slot) for c in carried for slot in slots)
@@ -139,6 +146,7 @@ class Planner:
             carried = carried[:-1]
         # A further race at most doubles the slots, since the doubt may soon be gone.
         longest = len(old) + max(len(old), 8) if again else _MAX_CLOSING_SLOTS
+        longest = enough if early else longest
         slots = list(dict.fromkeys([*old, *self._new_slots(longest)]))[:longest]
         length = sum(n <= remaining for n in itertools.accumulate(price([slot]) for slot in slots))
         known = evidence.array(evidence.shared_slots(carried) if carried else [], carried)
@@ -150,6 +158,7 @@ class Planner:
             return None
         # Finalists are close, so early tests would drop one by chance, and hold up the workers.
         wave = max(1, (length - len(old)) // 2 // now.each_test) * now.each_test
+        wave = max(wave, length - len(old)) if early else wave
         slots = slots[:length] if now.remaining is None else slots
         plan = self._to_the_end(n_new, carried, slots, max(now.first_test, len(old) + wave))
         return dataclasses.replace(plan, each_test=wave, kind="race" if fresh else "final")
