@@ -219,7 +219,7 @@ def test_a_clusters_cores_do_not_become_local_processes(monkeypatch, n_jobs, mos
 
     monkeypatch.setattr("optuna_race.sklearn._search.optimize", optimize)
     monkeypatch.setattr(joblib, "cpu_count", lambda: 3)
-    with joblib.parallel_config(backend=Cluster()):
+    with joblib.parallel_backend(Cluster()):
         search(Hill(), X_RANGE, n_jobs=n_jobs).fit(ROWS)
 
 
