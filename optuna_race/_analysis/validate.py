@@ -98,6 +98,8 @@ class Validation(Summary):
         if first.n_failed or baseline.n_failed:
             text += f" Of its runs, {first.n_failed:,} failed or timed out, against "
             text += f"{baseline.n_failed:,}; the gain includes their price."
+            if baseline.n_failed:
+                text += " Crashes that strike all alike have none, unless you set one."
         return text
 
 
