@@ -12,6 +12,7 @@ from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from _optuna_race_shared.amendments import Amendment, prune_finished, prune_in_this_process
 from hblemo_sampler import _dashboard, _private
 from hblemo_sampler._algorithm.members import Outcome, Reply, Review
 from hblemo_sampler._private import pruning
@@ -112,8 +113,11 @@ def prune_refuted(study: Study, numbers: Collection[int]) -> bool:
         if trial.number in numbers:
             attrs: dict[str, Any] = {CONSTRAINT_PREFIX + MARK: 1.0}
             attrs[OLD_CONSTRAINTS_KEY] = _constraint_list(trial.system_attrs | attrs)
-            amendments.append(pruning.Amendment(trial, attrs, {_dashboard.STATUS_KEY: "refuted"}))
-    return not amendments or pruning.prune_finished(study, amendments)
+            amendments.append(Amendment(trial, attrs, {_dashboard.STATUS_KEY: "refuted"}))
+    if amendments and not prune_finished(study, amendments):
+        prune_in_this_process(study, amendments)
+        return False
+    return True
 
 
 def follower_evaluations(trial: FrozenTrial) -> int:

@@ -120,7 +120,8 @@ def _streaming_elites(reader: StudyReader, stream: Stream) -> list[FrozenTrial]:
         best = [done[front[index]] for index in best_first(values[front])]
     else:
         best = []
-    return _trials(reader, [completed.trial for completed in best])
+    nearest = [stream.nearest[1]] if stream.nearest else []
+    return _trials(reader, [completed.trial for completed in best] or nearest)
 
 
 def _streaming_races(reader: StudyReader) -> list[RaceSummary]:

@@ -9,15 +9,16 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from _optuna_race_shared.amendments import Amendment, prune_finished
 from optuna_race._core.lockstep.entrants import Entrant
+from optuna_race._core.lockstep.hooks import Hooks
 from optuna_race._core.lockstep.plan import RaceRecord
-from optuna_race._core.lockstep.scheduler import Hooks
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Run
 from optuna_race._core.runs.values import is_feasible
 from optuna_race._frontends.cautions import Cautions
-from optuna_race._frontends.messages import announce_race, announce_stored_value
+from optuna_race._frontends.messages import announce_race, announce_retired, announce_stored_value
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem
 
@@ -86,6 +87,12 @@ class StudyHooks(Hooks):
         state, best = self._state, self._best()
         elites = [c for c in elites if c in state.final_values]
         return bool(elites) and (best is None or best.number in map(state.trial_of.get, elites))
+
+    def retire(self, trials: set[int]) -> bool:
+        found = [Amendment(t, {}, {}) for t in self._store.trials() if t.number in trials]
+        if done := prune_finished(self._study, found):
+            announce_retired(trials, self._store.in_memory())
+        return done
 
     def best_value(self) -> float | None:
         return best.value if (best := self._best()) else None

@@ -1,6 +1,7 @@
 """What the log says at the start, after a race, and at the end."""
 
 import logging
+import math
 import textwrap
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from optuna_race._core.draws import Configuration
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import Wording, logger
+from optuna_race._core.streaming.stream import Stream
 from optuna_race._core.text import shown
 from optuna_race._study import stored
 from optuna_race._study.reader import StudyReader
@@ -47,6 +49,14 @@ def announce_race(
     )
 
 
+def announce_retired(trials: set[int], in_memory: bool) -> None:
+    advice = "" if in_memory else " Restart a dashboard that has this study open."
+    logger.info(
+        f"The earlier elites in trial(s) {', '.join(map(str, sorted(trials)))} are now pruned, "
+        f"since their values came from other runs than the winner's.{advice}"
+    )
+
+
 def announce_stored_value(measured: float, stored: float) -> None:
     logger.info(
         f"The winner's value is {shown(measured)}. Optuna shows {shown(stored)} for it, since it "
@@ -76,7 +86,7 @@ def announce_winners(
         logger.warning("The baseline has not been raced, since the budget left no room for it.")
     if not ranked:
         logger.warning(f"There is no winner: the elites have no finite cost.{load}")
-    elif broken := _broken(state):
+    elif broken := _broken(state.final_constraints.get(state.elites[0], {})):
         logger.warning(
             "No configuration is known to keep the constraints. The nearest is "
             f"{_described(state, state.elites[0], usual)}, with {broken}.{load}"
@@ -98,9 +108,18 @@ def announce_winners(
             logger.info("%s", found, extra={"in_summary": True})
 
 
-def _broken(state: RaceState) -> str:
-    bounds = state.final_constraints.get(state.elites[0], {}).items()
-    return " and ".join(f"a mean {name!r} of up to {shown(x)}" for name, x in bounds if x > 0)
+def announce_if_nearest(stream: Stream, trial: int, bounds: Mapping[str, float]) -> None:
+    """For an infeasible trial under ``study.optimize``, which has no end at which to say so."""
+    if stream.best is None and (max(bounds.values()), trial) < (stream.nearest or (math.inf,)):
+        logger.info(
+            "No configuration is known to keep the constraints yet. The nearest is "
+            f"trial {trial} with {_broken(bounds)}."
+        )
+
+
+def _broken(bounds: Mapping[str, float]) -> str:
+    broken = {name: x for name, x in bounds.items() if x > 0}
+    return " and ".join(f"a mean {name!r} of up to {shown(x)}" for name, x in broken.items())
 
 
 class Load:

@@ -2,20 +2,22 @@
 
 import abc
 import contextlib
+import copy
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from optuna import Study
 from optuna.pruners import BasePruner, NopPruner
 
 from optuna_race._core.lockstep.race import Rule
 from optuna_race._core.runs.aggregates import Aggregate
 from optuna_race._core.statistics.elimination import Elimination
-from optuna_race._core.statistics.ranks import mean_ranks
+from optuna_race._core.statistics.ranks import Floats, Mask, mean_ranks
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._study import stored
 
@@ -24,6 +26,11 @@ _FIRST_TEST_UNDER_OTHER_SAMPLERS = 3
 
 class RacingPruner(BasePruner):
     """One of this package's pruners."""
+
+    confidence: float
+
+    @abc.abstractmethod
+    def survivors(self, costs: ArrayLike) -> Mask: ...
 
     @property
     @abc.abstractmethod
@@ -46,7 +53,16 @@ def rule_of(pruner: BasePruner) -> Rule:
             "time (Optuna installs MedianPruner when given none). Pass "
             "`pruner=optuna_race.FriedmanPruner()` to `create_study`."
         )
-    return Rule(pruner.survivors, _elimination_of(pruner).scores)
+    return Rule(pruner.survivors, _elimination_of(pruner).scores, _screening(pruner))
+
+
+def _screening(pruner: BasePruner) -> Callable[[Floats], Mask] | None:
+    """With ten times the error rate, but at most a half."""
+    if not isinstance(pruner, RacingPruner):
+        return None
+    lenient, usual = copy.copy(pruner), pruner.confidence
+    lenient.confidence = min(usual, max(0.5, 1 - 10 * (1 - usual)))
+    return lenient.survivors
 
 
 def method_of(study: Study, aggregates: Sequence[Aggregate] | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from optuna_race._core.runs.values import is_feasible, worst_values
 from optuna_race._core.statistics.interval import upper_bound
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.cautions import Cautions
-from optuna_race._frontends.messages import announce_changes
+from optuna_race._frontends.messages import announce_changes, announce_if_nearest
 from optuna_race._frontends.results import Results
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._frontends.session import Session, session_of
@@ -115,6 +115,7 @@ class _Walker:
             given = values and session.stream.to_store(candidate, values)
             if values and not is_feasible(constraints):
                 given = worst_values(session.reader.signs)
+                announce_if_nearest(session.stream, trial.number, constraints)
             if given != values:
                 verdict, values = verdict._replace(measured=values), given
         session.writer.write_exit(trial.number, runs, verdict, constraints)

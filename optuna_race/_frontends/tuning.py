@@ -119,7 +119,8 @@ class OpenTuning:
         if token or self.writer.store.study_attrs().get(stored.TUNER):
             self.writer.set(stored.TUNER, token and {"token": token, "width": n_workers})
         method = method_of(study, terms.aggregates)
-        self.writer.update(stored.METHOD, method | {"budget": stored.budget_record(options.budget)})
+        self._budget = stored.budget_record(options.budget)
+        self.writer.update(stored.METHOD, method | {"budget": self._budget})
         self._read_state(seed)
         state, reader = self.state, self._reader
         self.results = Results(problem, self.writer, state.table)
@@ -160,6 +161,7 @@ class OpenTuning:
             n_workers=n_workers,
             run_ahead=options.run_ahead,
             exclusive=problem.exclusive,
+            spent=reader.method.get("spent") == self._spending() and not self._hooks.given(),
         )
         self._n_runs_before, self._n_retries = state.table.n_runs, options.n_retries
         self.tickets = tickets = Tickets(self.writer, state, keep=token is not None)
@@ -300,9 +302,15 @@ class OpenTuning:
         if n_waiting := len(self._enqueued.entrants()):
             what = Wording("enqueued trial(s)", "configuration(s) of configurationsFile")
             logger.warning("%d %s wait for a larger budget.", n_waiting, what)
+        if not (self.scheduler.halted() or "timeout" in self._budget):
+            self.writer.update(stored.METHOD, {"spent": self._spending()})
         self._hooks.cautions.check(self.scheduler.evidence, ending=has_run)
         explained = lambda: estimated_changes(Estimator(StudyRecord(self._study)))  # noqa: E731
         announce_winners(state, self._baseline, load, explained)
+
+    def _spending(self) -> list[Any]:
+        """While it stays the same, naming the winner must not make room for another race."""
+        return [self._budget, self.state.next_race, self.state.elites]
 
     def _read_state(self, seed: int) -> None:
         space, writer = self.problem.space, self.writer

@@ -3,7 +3,6 @@ import json
 import random
 from wsgiref.util import setup_testing_defaults
 
-import optuna
 import pytest
 from scipy import stats
 
@@ -56,23 +55,35 @@ def test_so_they_do_under_study_optimize(variant):
     check_the_winner(study)
 
 
-@pytest.mark.parametrize("variant", ["guided", "irace"])
-def test_if_none_is_feasible_the_log_names_the_nearest(variant, caplog):
-    study = new_study(variant)
-    optuna.logging.get_logger("optuna").addHandler(caplog.handler)
-    try:
-        for _ in range(2):
-            optuna_race.optimize(study, priced(1.3), max_runs=150)
-    finally:
-        optuna.logging.get_logger("optuna").removeHandler(caplog.handler)
+@pytest.mark.parametrize("variant", ["guided", "irace", "streaming"])
+def test_if_none_is_feasible_the_log_names_the_nearest(variant, log):
+    study = new_study("guided" if variant == "streaming" else variant)
+    if variant == "streaming":
+        study.optimize(priced(1.3), n_trials=20)
+    else:
+        optuna_race.optimize(study, priced(1.3), max_runs=150)
     (nearest,) = optuna_race.elites(study)
     assert nearest.params["x0"] > 0.7
     assert nearest.value == pytest.approx(nearest.params["x0"], abs=0.1)
-    assert caplog.text.count(f"The nearest is trial {nearest.number} ") >= 2
-    assert "'0'" not in caplog.text
+    assert log.text.rpartition("The nearest is ")[2].startswith(f"trial {nearest.number} ")
+    assert "'0'" not in log.text
     with pytest.raises(ValueError, match="No feasible"):
         _ = study.best_trial
-    assert on_the_dashboard(study) == {nearest.number: False}
+    assert not any(on_the_dashboard(study).values())
+
+
+@pytest.mark.parametrize("variant", ["guided", "irace"])
+def test_a_winner_that_an_extension_finds_infeasible_is_no_longer_the_best_trial(variant):
+    def run(x, instance, seed):
+        return Result(x, constraints={"excess": excess})
+
+    objective, excess = RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, range(40)), -1
+    optuna_race.optimize(study := new_study(variant), objective, max_runs=30)
+    assert study.best_trial.constraints["excess"] <= 0
+    excess = 20
+    optuna_race.optimize(study, objective, max_runs=300)
+    with pytest.raises(ValueError, match="No feasible"):
+        _ = study.best_trial
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -6,6 +6,8 @@ import random
 import numpy as np
 import optuna
 import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import BaseJournalBackend, JournalFileBackend
 
 from optuna_race import (
     Forbidden,
@@ -18,7 +20,8 @@ from optuna_race import (
     optimize,
     runs,
 )
-from tests.racing.targets import bowl, bowl_run, box, every_variant, new_study
+from optuna_race._variants import VARIANTS
+from tests.racing.targets import bowl, bowl_run, box, content, new_study, noise
 
 
 def growing(config, size, seed):
@@ -30,22 +33,75 @@ def assert_agree(study):
     assert (study.best_trial.number, study.best_params) == (winner.number, winner.params)
 
 
-@every_variant
-@pytest.mark.parametrize("sign", [1, -1])
-def test_an_extension_on_harder_instances_names_its_own_winner(variant, sign, tmp_path):
+STORAGES = {
+    "ours": open_journal,
+    "optuna's": lambda path: JournalStorage(JournalFileBackend(str(path))),
+    "sqlite": lambda path: f"sqlite:///{path}",
+}
+
+
+def extended_on_harder_instances(study, sign=1):
+    objective = bowl(2, range(40), lambda config, _, seed: sign * growing(config, size, seed))
+    size = 1
+    optimize(study, objective, max_runs=30, dashboard=False)
+    first, size = study.best_trial, 50
+    optimize(study, objective, max_runs=200, dashboard=False)
+    return first
+
+
+@pytest.mark.parametrize(
+    ("variant", "storage", "sign"),
+    [
+        *((variant, "ours", 1) for variant in VARIANTS),
+        *(("irace", storage, -1) for storage in STORAGES),
+    ],
+)
+def test_an_extension_names_its_own_winner_with_its_own_value(variant, storage, sign, tmp_path):
     direction = "minimize" if sign > 0 else "maximize"
-    study = new_study(variant, direction=direction, storage=open_journal(tmp_path / "j"))
-    sizes = [1] * 12 + [50] * 30
-    objective = bowl(2, sizes, lambda *run: sign * growing(*run), shuffle=False)
-    for budget in (30, 260):
-        optimize(study, objective, max_runs=budget, dashboard=False)
-    loaded = optuna.load_study(study_name="race", storage=open_journal(tmp_path / "j"))
-    assert_agree(loaded)
-    winner = elites(loaded)[0]
-    assert winner.number > max(run.trial for run in runs(loaded) if run.race == 1)
-    if any(sizes[slot % len(sizes)] > 1 for slot in winner.intermediate_values):
-        assert sign * winner.value == pytest.approx(sign * winner.user_attrs["measured_value"])
-        assert sign * winner.value > 2 > sign * loaded.best_value
+    study = new_study(variant, direction=direction, storage=STORAGES[storage](tmp_path / "j"))
+    first = extended_on_harder_instances(study, sign)
+    loaded = optuna.load_study(study_name="race", storage=STORAGES[storage](tmp_path / "j"))
+    for each in study, loaded:
+        assert_agree(each)
+        assert each.best_trial.number > first.number
+        assert each.best_value == elites(each)[0].value
+        assert each.trials[first.number].value == first.value
+    assert sign * loaded.best_value > 2 > sign * first.value
+
+
+def test_a_storage_that_allows_no_correction_still_names_the_winner():
+    class InAList(BaseJournalBackend):
+        def read_logs(self, log_number_from):
+            return logs[log_number_from:]
+
+        def append_logs(self, new):
+            logs.extend(new)
+
+    logs = []
+    extended_on_harder_instances(study := new_study("irace", storage=JournalStorage(InAList())))
+    assert_agree(study)
+    assert elites(study)[0].value == study.best_trial.user_attrs["measured_value"] > 2
+
+
+def test_a_front_holds_no_elite_of_an_earlier_call():
+    def run(config, size, seed):
+        return size * (1 + config["x0"]), size * (2 - config["x0"])
+
+    study = new_study("irace", directions=["minimize"] * 2)
+    for budget in (40, 300):
+        optimize(study, bowl(1, [1] * 6 + [50] * 30, run, shuffle=False), max_runs=budget)
+    assert {t.number for t in study.best_trials} == {t.number for t in elites(study)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_same_call_does_not_race_again_after_the_winner_was_picked(seed):
+    def run(config, instance, seed):
+        return Result(config["x0"], constraints={"lack": 0.5 - config["x0"] + noise(config, seed)})
+
+    optimize(study := new_study("irace", seed=seed), bowl(4, run=run), max_runs=170)
+    before = content(study)
+    optimize(study, bowl(4, run=run), max_runs=170)
+    assert content(study) == before
 
 
 @pytest.mark.parametrize("loop", ["lock-step", "streaming"])

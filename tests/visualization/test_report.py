@@ -88,7 +88,7 @@ def text_of(study, folder):
     return html.unescape((folder / "report.html").read_text(encoding="utf-8").split("<body>")[1])
 
 
-def test_an_extension_marks_the_validation_stale_and_explains_best_trial(tmp_path):
+def test_an_extension_marks_the_validation_stale(tmp_path):
     def run(x, instance, seed):
         return x + instance / 100 + 10 * extended
 
@@ -102,9 +102,8 @@ def test_an_extension_marks_the_validation_stale_and_explains_best_trial(tmp_pat
     text = text_of(study, tmp_path)
     assert "Out of date: the study has gone on since. Validate again." in text
     assert "In the validation" not in text
-    winner = optuna_race.elites(study)[0]
     assert f"Trial {study.best_trial.number} wins" in text
-    assert f"measured {winner.value:.4g}. Optuna shows {study.best_value:.4g} for it" in text
+    assert "Optuna shows" not in text
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(0.5, "Yes."), (-1, "No.")])

@@ -51,6 +51,8 @@ class RacePlan:
     """The slots after its last are the next race's first, so its survivors may run ahead there."""
     repeats: bool = False
     """A draw that repeats a candidate from outside the race brings that one back."""
+    screening: bool = False
+    """Its tests ask for less confidence, since one that is dropped by mistake can come back."""
 
     @property
     def closing(self) -> bool:

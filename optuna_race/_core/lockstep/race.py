@@ -21,9 +21,12 @@ class Rule(NamedTuple):
 
     survivors: Callable[[Floats], Mask]
     scores: Callable[[Floats], Floats]
+    screening: Callable[[Floats], Mask] | None = None
+    """The same test at a lower confidence, if it has one."""
 
-    def keep(self, table: Floats) -> Mask:
-        return np.asarray(self.survivors(table[:, :, 0] if table.shape[2] == 1 else table), bool)
+    def keep(self, table: Floats, screening: bool) -> Mask:
+        test = (screening and self.screening) or self.survivors
+        return np.asarray(test(table[:, :, 0] if table.shape[2] == 1 else table), bool)
 
     def order(self, table: Floats) -> list[int]:
         columns = [self.scores(table[:, :, o]) for o in range(table.shape[2])]
@@ -182,7 +185,7 @@ class Race:
         return {c: why for c, why in losers.items() if c not in protected}
 
     def _beaten(self, field: list[int]) -> list[int]:
-        keep = self._rule.keep(self._costs(self.met, field))
+        keep = self._rule.keep(self._costs(self.met, field), self.plan.screening)
         if keep.shape != (len(field),) or not keep.any():
             raise ValueError(
                 "The pruner's `survivors` must return one boolean per candidate, at least one of "

@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace
-from optuna_race._core.exits import Exit
+from optuna_race._core.lockstep.answer import Answer
 from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.capping import Capping, TimeBudget
 from optuna_race._core.lockstep.departures import Departures
 from optuna_race._core.lockstep.dispatch import Dispatcher, Request
 from optuna_race._core.lockstep.entrants import Draft, Drafter, Entrant
+from optuna_race._core.lockstep.hooks import Hooks
 from optuna_race._core.lockstep.open_race import OpenRace, Services
 from optuna_race._core.lockstep.plan import RaceRecord, Situation
 from optuna_race._core.lockstep.race import Race, Rule
@@ -25,8 +26,7 @@ from optuna_race._core.runs.evidence import EarlierStudy, Evidence, Terms
 from optuna_race._core.runs.outage import is_suspect
 from optuna_race._core.runs.slots import Slots, SlotSupply
 from optuna_race._core.runs.table import Run
-from optuna_race._core.runs.values import ahead_of, is_feasible, worst_values
-from optuna_race._core.variant import Finalist, SamplerSettings
+from optuna_race._core.variant import SamplerSettings
 
 
 class Signal(enum.Enum):
@@ -61,37 +61,8 @@ class Tuning(NamedTuple):
     run_ahead: bool = False
     exclusive: bool = False
     """No candidate has two runs under way at once."""
-
-
-class Hooks:
-    """What the tuner asks of its surroundings, and tells them."""
-
-    def given(self) -> list[Entrant]:
-        """Configurations that the user wants raced."""
-        return []
-
-    def rescored(self, runs: list[Run]) -> list[Run]:
-        """Those of one slot's runs that get a new cost, now that all of them are in."""
-        return []
-
-    def refuted(self, candidate: int) -> list[Run]:
-        """Its runs that later runs have proved wrong, as rejected ones."""
-        return []
-
-    def stop_requested(self) -> bool:
-        return False
-
-    def agrees(self, elites: list[int]) -> bool:
-        """Whether those who go by the trials' values alone get one of these for an answer."""
-        return False
-
-    def best_value(self) -> float | None:
-        """Of the trials that are complete."""
-        return None
-
-    def race_ended(self, race: RaceRecord, evidence: Evidence) -> None: ...
-
-    def trial_closed(self, candidate: int) -> None: ...
+    spent: bool = False
+    """An earlier call has used up this very budget."""
 
 
 _Steps = Generator[Computation | None, Any, None]
@@ -120,7 +91,8 @@ class Scheduler:
         """By race, the runs that are not yet evidence."""
         self._last_race_with_runs = 0
         self._races: list[OpenRace] = []
-        self._computing = self._ending = self._refused = self._exhausted = False
+        self._computing = self._ending = self._refused = False
+        self._exhausted = tuning.spent
         self._result: Any = None
         for request in under_way:
             self._dispatcher.start(request)
@@ -398,52 +370,11 @@ class Scheduler:
             choose = self._tuning.settings.variant.finalists
             choice = Computation(partial(choose, self.evidence, state.races[-1], state.elites))
             finalists = yield choice
-            while self._reject_refuted(finalists):
+            answer = Answer(state, self.evidence, self._departures, self._hooks)
+            while answer.reject_refuted(finalists):
                 finalists = yield choice
-            self._name(finalists)
+            answer.store(finalists)
         self.finished = True
-
-    def _reject_refuted(self, finalists: list[Finalist]) -> bool:
-        refuted = [run for own in finalists for run in self._hooks.refuted(own.candidate)]
-        for run in refuted:
-            self._departures.recall(run.candidate)
-            self._state.record(run := run._replace(trial=self._state.trial_of[run.candidate]))
-            self.evidence.add(run)
-            self.evidence.memo = None
-        return bool(refuted)
-
-    def _name(self, finalists: list[Finalist]) -> None:
-        state, signs, hooks = self._state, self._state.table.signs, self._hooks
-        feasible = [finalist for finalist in finalists if is_feasible(finalist.constraints)]
-        winner = feasible[0] if feasible and len(signs) == 1 else None
-        finalists = feasible or finalists[:1]
-        for candidate, values, constraints in finalists:
-            outranked = winner and candidate == winner.candidate and not hooks.agrees([candidate])
-            old = state.final_values.get(candidate, ()), state.final_constraints.get(candidate)
-            if outranked or old != (values, constraints):
-                self._departures.recall(candidate)
-        if winner is not None:
-            # Optuna gives a tie to the trial that is first by number, or first to complete.
-            first = state.trial_of[winner.candidate]
-            finalists = [
-                f
-                for f in finalists
-                if f.values != winner.values or state.trial_of[f.candidate] >= first
-            ]
-        elites = [finalist.candidate for finalist in finalists]
-        self._departures.keep_only(elites, len(state.races))
-        if list(state.races[-1].elites) != elites:
-            state.revise_elites(elites)
-        for finalist in (own for own in finalists if own.candidate in state.open):
-            candidate, values, constraints = finalist
-            stored = values
-            if finalist is winner and values:
-                stored = [ahead_of(values[0], hooks.best_value(), signs[0])]
-            elif values and not feasible:
-                stored = worst_values(signs)
-            why = Exit("elite", measured=None if stored == values else values)
-            state.close(candidate, "complete" if values else "failed", stored, why, constraints)
-            hooks.trial_closed(candidate)
 
     def _next_request(self) -> Request | None:
         request = self._dispatcher.needed(self._races)

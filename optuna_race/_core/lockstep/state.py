@@ -98,6 +98,8 @@ class RaceState:
         self.final_values: dict[int, list[float] | None] = {}
         """Of the candidates whose latest trial was finished as an elite."""
         self.final_constraints: dict[int, Mapping[str, float]] = {}
+        self.completed: dict[int, list[float]] = {}
+        """By trial that an earlier call completed, the values that Optuna goes by."""
         self.doubts: list[Doubt] = []
         """The failures that no success had followed when the study was read."""
         self._parents: dict[int, int | None] = {}
@@ -123,6 +125,8 @@ class RaceState:
         self.open[trial.candidate] = trial.race or 0
         if trial.ending is not None:
             self._note_finish(trial.candidate, trial.ending, trial.values)
+        if trial.ending == "complete" and trial.stored_values:
+            self.completed[trial.number] = trial.stored_values
         self.doubts += trial.doubts
         self.final_constraints[trial.candidate] = trial.constraints
         for run in trial.runs:
@@ -207,6 +211,12 @@ class RaceState:
         with self._writer.uninterrupted():
             self.races[-1] = self.races[-1]._replace(elites=elites)
             self._writer.end_race(self.races[-1])
+
+    def note_retired(self, trials: set[int]) -> None:
+        """They were complete, and are now pruned."""
+        self.completed = {n: own for n, own in self.completed.items() if n not in trials}
+        for candidate in [c for c in self.final_values if self.trial_of[c] in trials]:
+            del self.final_values[candidate]
 
     def retract(self, runs: Sequence[Run]) -> list[int]:
         """Take these runs out of the study, with all that was decided on them.

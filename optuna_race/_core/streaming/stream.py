@@ -55,6 +55,8 @@ class Stream:
         self._locate = locate
         self._by_steps = by_steps
         self.best: int | None = None
+        self.nearest: tuple[float, int] | None = None
+        """The least breach of a constraint by a complete trial, and that trial."""
         self.n_failures = Counter[int]()
         """By unsolved instance, the candidates that have failed there."""
         self._stored_best: Completed | None = None
@@ -74,10 +76,15 @@ class Stream:
         for run in trial.runs or (self._stand_ins(trial) if candidate == trial.number else ()):
             self.add(run)
         self.n_failures.update(self.unsolved(candidate))
-        if trial.ending == "complete" and trial.feasible:
+        if trial.ending != "complete":
+            return
+        if trial.feasible:
             self.note_stored(trial.number, trial.stored_values)
-        if trial.ending == "complete" and trial.feasible and candidate in self.table.points:
+        if candidate in self.table.points and trial.feasible:
             self._complete(trial)
+        elif candidate in self.table.points:
+            own = max(trial.constraints.values()), trial.number
+            self.nearest = min(self.nearest or own, own)
 
     def note_stored(self, trial: int, values: Sequence[float] | None) -> None:
         """Any complete trial, from here or elsewhere, may be the one that Optuna calls best."""

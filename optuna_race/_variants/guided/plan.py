@@ -15,13 +15,14 @@ from optuna_race._variants.guided.instances import Instances
 _MIN_SIZE, _USUAL_SIZE, _MAX_SIZE = 4, 14, 32
 _FIRST_SIZE, _FIRST_PER_PARAMETER = 16, 0.4
 _MIN_SLOTS, _MAX_SLOTS, _MAX_CLOSING_SLOTS = 2, 64, 200
-# A search race has one slot for this budget, and more by the root. Beyond so many races it grows in
-# step with the budget, so that the model's time stays in bounds.
-_BUDGET_OF_A_SLOT, _MANY_RACES = 110, 70
+# A search race has one slot for this budget, and more by this power of it. Beyond so many races it
+# grows in step with the budget, so that the model's time stays in bounds.
+_BUDGET_OF_A_SLOT, _GROWTH, _MANY_RACES = 180, 0.75, 40
 # A deterministic target with so few instances runs them all in every race.
 _FEW_INSTANCES = 4
 # The open races hold this part of what exceeds a small budget, or so many runs for each worker.
 _OVERLAP, _SMALL_BUDGET, _OVERLAP_PER_WORKER = 1 / 8, 300, 12
+_RECENT_RACES = 16
 _CLOSING_SHARE, _FINALISTS, _MAX_FINALISTS = 0.12, 5, 16
 _INSTANCES_TO_SETTLE = 32
 # A space is raced whole if each configuration can have this many runs.
@@ -81,12 +82,16 @@ class Planner:
         """``None`` if it would eat into the budget of the closing phase."""
         now, time_share, (size, length) = self._now, None, self._shape()
         if now.remaining is not None:
-            spare = now.remaining - self._reserve()
+            # The open races will leave some of the runs that are held for them.
+            unused = int((1 - self._share_used()) * sum(r.most_runs for r in now.open_races))
+            spare = now.remaining - max(0, self._reserve() - unused)
             if races_left < math.inf:
                 share = int(spare / (races_left - 1))
                 size = now.n_candidates or max(size, min(share // length, 8 * _MAX_SIZE))
                 length = max(length, self._whole(min(share // size, _MAX_CLOSING_SLOTS)))
-            if 2 * spare < size * length or spare // length < min(size, _MIN_SIZE):
+            # A last race on its own would leave most workers idle.
+            least = max(size * length // 3, 0 if now.open_races else self._overlap() // 8)
+            if spare < least or spare // length < min(size, _MIN_SIZE):
                 return None
             size = min(size, spare // length)
             # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
@@ -103,8 +108,10 @@ class Planner:
         return dataclasses.replace(
             self._race(size - len(carried), carried, slots),
             picked=picked,
-            # Few tests keep workers busy, and one on the last slot saves nothing.
-            each_test=max(now.each_test, self._whole(length // 2)),
+            # One test keeps more workers busy than several.
+            first_test=min(len(slots), max(now.first_test, self._whole(length // 3))),
+            each_test=length,
+            screening=True,
             min_survivors=n_elites,
             max_elites=n_elites,
             progress=now.spent / (self._total + 1) if now.remaining is not None else 0.0,
@@ -218,9 +225,7 @@ class Planner:
     def _shape(self) -> tuple[int, int]:
         """The candidates and the slots of a search race."""
         now, runs = self._now, self._total / _MANY_RACES
-        length = (
-            max(math.sqrt(self._total / _BUDGET_OF_A_SLOT), runs / _MAX_SIZE) if now.n_done else 0
-        )
+        length = (self._total / _BUDGET_OF_A_SLOT) ** _GROWTH if now.n_done else 0
         length = round(min(max(_MIN_SLOTS, length), _MAX_SLOTS))
         if self._supply.limit is not None and self._supply.limit <= _FEW_INSTANCES:
             length = self._supply.limit
@@ -238,10 +243,15 @@ class Planner:
         # Races that go round the same slots would get each other's bounds.
         if now.remaining is None or (now.capped and self._supply.deterministic):
             return 0
-        runs = int(max(0, self._total - _SMALL_BUDGET) * _OVERLAP)
-        if now.n_workers is None:
-            return runs
-        return min(max(runs, now.width - 1), _OVERLAP_PER_WORKER * (now.n_workers - 1))
+        runs = max(0, self._total - _SMALL_BUDGET) * _OVERLAP
+        if now.n_workers is not None:
+            runs = min(max(runs, now.width - 1), _OVERLAP_PER_WORKER * (now.n_workers - 1))
+        return int(runs / self._share_used())
+
+    def _share_used(self) -> float:
+        """Of the runs that the latest races could have made."""
+        races = self._now.races[-_RECENT_RACES:]
+        return (sum(r.n_runs for r in races) + 1) / (sum(r.most_runs for r in races) + 1)
 
     def _ceiling(self) -> float | None:
         """Elites set no useful pace until one is fast, and finding it must not take for ever."""
