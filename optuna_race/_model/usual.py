@@ -79,9 +79,11 @@ class Usual:
 
     def costs(self, levels: Floats, effects: Floats | float) -> Floats:
         """Undoes the scale."""
-        excess = np.clip(effects - self._knee, 0, self._reach)
-        raw = effects - excess + self._softness * np.expm1(excess / self._softness)
-        return self.expand(levels + self.spread * raw)
+        return self.expand(levels + self.spread * self._unbent(effects))
+
+    def _unbent(self, aligned: Floats | float) -> Floats:
+        excess = np.clip(aligned - self._knee, 0, self._reach)
+        return np.asarray(aligned - excess + self._softness * np.expm1(excess / self._softness))
 
     def errors(self, with_disasters: bool) -> Floats:
         """Of the better candidates' runs."""
@@ -155,7 +157,9 @@ class Usual:
         several = np.bincount(who, minlength=len(least)) > 1
         centre = expected + np.where(several, np.clip(0, least, most), 0)[sample.who]
         self.disasters = self.measured & ~sample.capped & ~self._lost[sample.slot]
-        self.disasters &= aligned - centre > _DISASTER * fence
+        # The bend would hide how far out a good candidate's run lies, so only its slope counts.
+        slope = np.exp(np.clip(centre - self._knee, 0, self._reach) / self._softness)
+        self.disasters &= self._unbent(aligned) - self._unbent(centre) > _DISASTER * fence * slope
         return np.asarray(filled.clip(centre - fence, centre + fence))
 
 
