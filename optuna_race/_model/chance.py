@@ -13,8 +13,8 @@ from optuna_race._model.process import Kernel, Posterior, Prior
 from optuna_race._model.regression import Regression
 from optuna_race._model.sample import Sample
 
-# The observations carry their own noise. Timeouts mostly follow from the usual cost, and the other
-# bad runs have a sharp cause or none at all.
+# The observations carry their own noise. Timeouts and disasters grow likelier by degrees, while
+# failures have a sharp cause or none at all.
 GRADUAL = Prior((0.7, 0.3, 0.1, 1, 1), (1, 1, 1, 0, 0))
 SHARP = Prior((3, 2, 0.3, 1, 1), (1, 1, 1, 0, 0), at_least=True)
 _LEVEL_VARIANCES = 0.5, 2.0, 25.0

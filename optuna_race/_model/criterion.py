@@ -88,7 +88,7 @@ class Criterion:
             table[..., 1] = found.effects_for(chances)
             self.risks.append(Risk(found, self._losses(np.array([self.worst]))))
         elif usual.disasters.any() and not by_rank:
-            found = chance("disasters", SHARP, usual.disasters, usual.measured, nothing)
+            found = chance("disasters", GRADUAL, usual.disasters, usual.measured, nothing)
             self.risks.append(Risk(found, self._losses(sample.costs[usual.disasters, column])))
         self._n_gradual = len(self.risks)
         failures = {"failures": ~usual.measured & ~sample.rejected, "rejections": sample.rejected}
