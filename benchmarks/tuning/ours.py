@@ -58,6 +58,20 @@ def with_interval(scenario: Scenario, budget: int, seed: int) -> Estimated:
     return _estimated(study)
 
 
+def early(scenario: Scenario, budget: int, seed: int) -> Estimated:
+    """The leader of the first race that ends after a tenth of the budget."""
+    study, found = new_study("guided", seed), []
+
+    def look(study: optuna.Study) -> None:
+        if not found and len(optuna_race.runs(study)) >= budget / 10:
+            own = optuna_race.estimates(study)[0]
+            found.append(Estimated(study.trials[own.trial].params, own.low, own.high))
+            study.stop()
+
+    optuna_race.optimize(study, objective_of(scenario), max_runs=budget, callbacks=[look])
+    return found[0]
+
+
 def _estimated(study: optuna.Study) -> Estimated:
     winner, trials = study.best_params, study.get_trials(deepcopy=False)
     own = next(e for e in optuna_race.estimates(study) if trials[e.trial].params == winner)

@@ -25,6 +25,7 @@ class Tuner(NamedTuple):
 
 BY_RUNS = {
     "guided": Tuner(ours.with_interval, (300, 500, 1000)),
+    "guided-early": Tuner(ours.early, (1000,)),
     "guided-baseline": Tuner(ours.from_baseline, (300, 1000), WITH_BASELINE),
     "streaming": Tuner(ours.streaming, (1000,)),
     "irace": Tuner(partial(ours.lock_step, "irace"), (1000,)),

@@ -21,7 +21,7 @@ from optuna_race._model.sample import sample_of, window
 
 # A change from the baseline must bring so many deviations of the runs' scores, and this part of
 # the whole gain.
-_LEAST_PRICE, _SHARE_OF_GAIN = 0.06, 0.015
+_LEAST_PRICE, _SHARE_OF_GAIN = 0.05, 0.015
 _FIRST_STEPS, _LATER_STEPS = 25, 8
 # Settings are learnt again once the runs have grown by this factor.
 _GROWTH = 1.25

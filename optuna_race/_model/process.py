@@ -15,7 +15,7 @@ from optuna_race._core.statistics.ranks import Floats, Indices
 from optuna_race._model.features import Features, Layout
 
 SCALES = "interplay", "curves", "roughness", "hardness", "noise"
-_TOTAL_RELEVANCE, _RELEVANCE_SPREAD = 7.0, 2.0
+_TOTAL_RELEVANCE, _RELEVANCE_SPREAD = 7.0, 1.6
 _MAX_DEVIATIONS = 4.0
 _JITTER = 1e-5
 _N_WAVES = 128

@@ -16,7 +16,7 @@ from optuna_race._model.process import Kernel, Posterior, Prior
 from optuna_race._model.regression import Regression, rough_levels
 from optuna_race._model.sample import Sample
 
-PRIOR = Prior((0.7, 0.5, 0.03, 0.05, 0.3), (1, 1, 1.5, 1, 2))
+PRIOR = Prior((0.45, 0.5, 0.03, 0.07, 0.3), (1, 1, 1.5, 0.5, 2))
 _PASSES = 4
 # The scale bends at this quantile of the scores, sharply or gently.
 _KNEE, _BENDS = 0.7, (1, 5)

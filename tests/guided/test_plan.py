@@ -62,8 +62,13 @@ def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_run
 def test_races_grow_with_the_budget_so_that_their_number_does_not():
     small, large = (optuna_race.races(race(max_runs=n)[0]) for n in (500, 4000))
     assert len(large) < 80
-    assert len(large[9].slots) > 2 * len(small[9].slots)
+    assert max(len(r.slots) for r in large[:10] if r.kind == "race") > 2 * len(small[9].slots)
     assert len(small[-1].slots) >= 10
+
+
+def test_the_runs_that_the_pruner_saves_go_to_further_candidates():
+    pruned, whole = (race(max_runs=1500, pruner=p)[0] for p in (None, optuna.pruners.NopPruner()))
+    assert len(pruned.trials) > 1.3 * len(whole.trials)
 
 
 def test_heavy_instances_are_looked_for_and_get_most_runs_but_do_not_skew_the_value():

@@ -10,9 +10,10 @@ from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.variant import Finalist, Round, TrialRules, Variant
 from optuna_race._model.model import can_model, model_of, relearnt
+from optuna_race._variants.guided.closing import Closing
 from optuna_race._variants.guided.draw import earlier_optima, first_draws, optima
-from optuna_race._variants.guided.plan import Planner
 from optuna_race._variants.guided.roles import Roles
+from optuna_race._variants.guided.search import Search
 from optuna_race._variants.winner import by_model
 
 _MIN_CANDIDATES, _MIN_STREAMING_CANDIDATES = 4, 10
@@ -40,7 +41,9 @@ class Guided(Variant):
     ) -> RacePlan | None:
         latest = situation.open_races or situation.races
         model = model_of(evidence, latest[-1].model) if latest and can_model(evidence) else None
-        return Planner(situation, evidence, model, rng).plan()
+        search, closing = Search(situation, evidence, model), Closing(situation, evidence, model)
+        searching = situation.needs_pilot or not closing.fits_whole()
+        return (search.plan(rng) if searching else None) or closing.plan()
 
     def fit(self, evidence: Evidence, round_: Round, model: Any, rng: np.random.Generator) -> Any:
         if not _can_guide(evidence, round_):
@@ -67,7 +70,7 @@ class Guided(Variant):
                     count,
                     rng,
                     doubt=_DOUBT * _WIDENING**batch,
-                    n_steps=2,
+                    n_steps=3,
                     prices=_SEARCH_PRICE,
                 )
 
