@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import optuna
 import pytest
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Hundreds of tests start Python, which would otherwise compile the packages anew each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from optuna_race._core.runs.table import Run
 from optuna_race._core.runs.values import is_feasible
 from optuna_race._frontends.cautions import Cautions
 from optuna_race._frontends.messages import announce_race, announce_retired, announce_stored_value
+from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem
 
@@ -88,11 +89,14 @@ class StudyHooks(Hooks):
         elites = [c for c in elites if c in state.final_values]
         return bool(elites) and (best is None or best.number in map(state.trial_of.get, elites))
 
-    def retire(self, trials: set[int]) -> bool:
-        found = [Amendment(t, {}, {}) for t in self._store.trials() if t.number in trials]
-        if done := prune_finished(self._study, found):
-            announce_retired(trials, self._store.in_memory())
-        return done
+    def retire(self, trials: set[int]) -> set[int]:
+        # What an earlier release stored is never rewritten. Its trials have no such record.
+        own = {t.number: t for t in self._store.trials() if stored.EXIT in t.system_attrs}
+        found = [Amendment(own[number], {}, {}) for number in trials & own.keys()]
+        if not found or not prune_finished(self._study, found):
+            return set()
+        announce_retired(trials & own.keys(), self._store.in_memory())
+        return trials & own.keys()
 
     def best_value(self) -> float | None:
         return best.value if (best := self._best()) else None

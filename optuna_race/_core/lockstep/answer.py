@@ -78,5 +78,5 @@ class Answer(NamedTuple):
             if trial not in kept
             and not ((new <= old * signs).all(axis=1) & (new < old * signs).any(axis=1)).any()
         }
-        if rivals and self.hooks.retire(rivals):
-            state.note_retired(rivals)
+        if rivals:
+            state.note_retired(self.hooks.retire(rivals))

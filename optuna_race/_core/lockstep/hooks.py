@@ -26,9 +26,9 @@ class Hooks:
         """Whether those who go by the trials' values alone get one of these for an answer."""
         return False
 
-    def retire(self, trials: set[int]) -> bool:
-        """Prune these complete trials, if the study allows that."""
-        return False
+    def retire(self, trials: set[int]) -> set[int]:
+        """Prune these complete trials, as far as the study allows. Returns those."""
+        return set()
 
     def best_value(self) -> float | None:
         """Of the trials that are complete."""
