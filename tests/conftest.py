@@ -10,6 +10,8 @@ REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # Hundreds of tests start Python, which would otherwise compile the packages anew each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Tests run side by side, where idle BLAS threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture

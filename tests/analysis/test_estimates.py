@@ -61,7 +61,9 @@ def test_candidates_of_two_runs_are_valued_over_all_instances(variant, aggregate
     assert [e.value for e in found[1:]] == sorted(e.value for e in found[1:])
     assert found[0].low < found[1].high
     assert all(e.low <= e.value <= e.high for e in found)
-    truth = np.array([level * (1 + loss(**study.trials[e.trial].params)) for e in found])
+    truth = np.array(
+        [level * (1 + loss(**study.get_trials(deepcopy=False)[e.trial].params)) for e in found]
+    )
     assert np.median(np.abs(np.log([e.value for e in found] / truth))) < 0.12
     assert np.mean([e.low < true < e.high for e, true in zip(found, truth, strict=True)]) > 0.7
     assert found[0].high / found[0].low < 2
@@ -90,7 +92,7 @@ def test_a_deterministic_candidate_that_ran_everything_is_exact(direction, sign,
     found = estimates(study)
     assert {len(shifts), 2} <= {e.n_runs for e in found}
     for e in found:
-        config = study.trials[e.trial].params.values()
+        config = study.get_trials(deepcopy=False)[e.trial].params.values()
         exact = getattr(np, aggregate)([run(config, shift, 0) for shift in shifts])
         if e.n_runs == len(shifts):
             assert e.low == e.value == e.high == pytest.approx(exact, abs=1e-12)
@@ -104,7 +106,10 @@ def test_failures_cost_more_than_any_finished_run():
         return math.nan if config[1] < 0.25 or instance == 0 else 1 + loss(*config)
 
     study = tune(run, range(8))
-    values = {e.value: study.trials[e.trial].params["y"] < 0.25 for e in estimates(study)}
+    values = {
+        e.value: study.get_trials(deepcopy=False)[e.trial].params["y"] < 0.25
+        for e in estimates(study)
+    }
     failing = [value for value, fails in values.items() if fails]
     assert 1 < min(values) < 1.2
     assert min(failing) > 1.5
@@ -124,7 +129,7 @@ def test_the_interval_allows_for_timeouts_on_instances_that_no_run_has_met():
     for seed in range(12):
         study = tune(run, range(500), seed=seed)
         winner = estimates(study)[0]
-        config = tuple(study.trials[winner.trial].params.values())
+        config = tuple(study.get_trials(deepcopy=False)[winner.trial].params.values())
         truth = np.mean([cost(config, instance) for instance in range(500)])
         # A study without any timeout has no sign of them.
         if any(run.cost > 500 for run in optuna_race.runs(study)):
@@ -145,7 +150,7 @@ def test_each_direction_has_its_estimate():
 
     study = tune(run, range(5), directions=["minimize", "maximize"])
     for e in estimates(study):
-        x, y = study.trials[e.trial].params.values()
+        x, y = study.get_trials(deepcopy=False)[e.trial].params.values()
         assert e.value[0] == pytest.approx(x + 0.02, abs=0.1)
         assert e.value[1] == pytest.approx(100 * x - y, abs=10)
         assert e.low[1] <= e.value[1] <= e.high[1]

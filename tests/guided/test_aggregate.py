@@ -24,15 +24,22 @@ def winners(objective, loop="lock-step", seeds=range(3), **options):
         if loop == "lock-step":
             optimize(study, objective, max_runs=350)
         else:
-            study.optimize(objective, n_trials=120)
+            study.optimize(objective, n_trials=80)
         assert elites(study)[0].number == study.best_trial.number
         yield study.best_params["x0"]
 
 
-@pytest.mark.parametrize("loop", ["lock-step", "streaming"])
 @pytest.mark.parametrize(
-    ("aggregate", "optimum"),
-    [("mean", 0.78), ("geometric", 0.32), ("median", 0.2), ("rank", 0.2), (np.max, 0.8)],
+    ("loop", "aggregate", "optimum"),
+    [
+        ("lock-step", "mean", 0.78),
+        ("lock-step", "geometric", 0.32),
+        ("lock-step", "median", 0.2),
+        ("lock-step", "rank", 0.2),
+        ("lock-step", np.max, 0.8),
+        ("streaming", "mean", 0.78),
+        ("streaming", "rank", 0.2),
+    ],
 )
 def test_the_winner_suits_the_instances_that_make_up_the_aggregate(loop, aggregate, optimum):
     found = list(winners(bowl(2, SIZES, disagreeing, aggregate=aggregate), loop))

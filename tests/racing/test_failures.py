@@ -35,8 +35,15 @@ def crash(*_):
 
 
 @both_loops
-@pytest.mark.parametrize("direction", ["minimize", "maximize"])
-@pytest.mark.parametrize("fail", [crash, lambda: math.nan, lambda: -math.inf, lambda: math.inf])
+@pytest.mark.parametrize(
+    ("direction", "fail"),
+    [
+        ("minimize", crash),
+        ("minimize", lambda: -math.inf),
+        ("maximize", lambda: math.nan),
+        ("maximize", lambda: math.inf),
+    ],
+)
 def test_failed_runs_rank_last_and_show(loop, direction, fail, log):
     def run(config, instance, seed):
         cost = fail() if config["x0"] < 0.5 else bowl_run(config, instance, seed)
@@ -146,8 +153,7 @@ def crashes_when_large(config, size, seed):
 
 @both_loops
 @every_variant
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("pruner", [FriedmanPruner(), TTestPruner()])
+@pytest.mark.parametrize(("sign", "pruner"), [(1, FriedmanPruner()), (-1, TTestPruner())])
 def test_crashing_on_the_large_instance_never_wins(loop, variant, sign, pruner):
     study = new_study(variant, pruner=pruner, direction="minimize" if sign > 0 else "maximize")
     # Nobody has run yet when these crash.

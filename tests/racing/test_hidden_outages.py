@@ -21,7 +21,8 @@ every_look = pytest.mark.parametrize(("fail", "options"), LOOKS.values(), ids=LO
 
 
 def made(study):
-    return sorted((r.slot, r.cost, str(study.trials[r.trial].params)) for r in runs(study))
+    trials = study.trials
+    return sorted((r.slot, r.cost, str(trials[r.trial].params)) for r in runs(study))
 
 
 def unbroken(options):

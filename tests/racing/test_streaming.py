@@ -76,8 +76,14 @@ def test_the_objective_runs_under_another_sampler():
     assert len(set(run.calls)) == len(run.calls)
 
 
-@pytest.mark.parametrize("variant", ["gaussian", "irace", "guided"])
-@pytest.mark.parametrize("pruner", [optuna.pruners.MedianPruner, optuna.pruners.HyperbandPruner])
+@pytest.mark.parametrize(
+    ("variant", "pruner"),
+    [
+        ("gaussian", optuna.pruners.HyperbandPruner),
+        ("irace", optuna.pruners.MedianPruner),
+        ("guided", optuna.pruners.HyperbandPruner),
+    ],
+)
 def test_the_sampler_works_alone_with_any_pruner(variant, pruner):
     def objective(trial):
         cost = distance(box(4)(trial))

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -54,7 +56,8 @@ def test_pure_noise_is_rarely_called_a_gain(aggregate, n_seeds):
     claims = 0
     for seed in range(n_seeds):
         instances = range(100 * seed, 100 * seed + 8)
-        result = validate(study, objective, instances, baseline=FAR, n_repeats=2, seed=seed)
+        own = copy.deepcopy(study)
+        result = validate(own, objective, instances, baseline=FAR, n_repeats=2, seed=seed)
         claims += any(entry.better for entry in result.entries)
     assert claims <= 0.05 * n_seeds
 
