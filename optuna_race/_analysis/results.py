@@ -19,7 +19,7 @@ class RaceSummary(NamedTuple):
     """One race, as :func:`races` lists it.
 
     ``kind`` is ``"race"``, or ``"pilot"`` for the runs that measure the target's speed, or
-    ``"survey"`` for one candidate's runs that show which instances weigh most, or
+    ``"survey"`` for runs that show which instances weigh most or can be solved at all, or
     ``"final"`` for a last comparison of elites. ``elites`` are candidates, best first; a race
     under way has none yet.
     """

@@ -40,7 +40,7 @@ def announce_race(
         f"{len(race.elites)} of {len(race.members)} candidates left after {len(race.slots)} slots"
     )
     if race.plan.kind == "survey":
-        news = f"one candidate surveyed {len(race.slots)} new instances"
+        news = f"{len(race.members)} candidate(s) surveyed {len(race.slots)} instance(s)"
     total = f" of {max_runs}" if max_runs else ""
     lead = f" In the lead: {_described(state, race.elites[0], usual)}." if race.elites else ""
     logger.info(

@@ -179,7 +179,7 @@ def _one_race(view: View, board: Board, room: Room) -> tuple[Sheet, Json, Json]:
 def _side_by_side(view: View, boards: list[Board], room: Room) -> tuple[Sheet, Json, Json]:
     note = "A row is a candidate, up to where it left. A column is a slot. Darker is better."
     if any(board.race.kind == "survey" for board in boards):
-        note += " In a survey, one candidate tries new instances."
+        note += " A survey tries instances, and tests nobody."
     if len(boards) < len(view.races):
         note += f" {len(boards)} of the {len(view.races):,} races are shown."
     sheet = Sheet("The races", note + _cuts(boards, room), n_panels=len(view.objectives))

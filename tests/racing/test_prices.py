@@ -41,6 +41,18 @@ def test_the_winner_does_not_crash_on_the_one_large_instance(variant):
     assert study.best_params["x0"] >= 0.5
 
 
+@pytest.mark.parametrize("variant", ["irace", "gaussian", "original", "elitism"])
+def test_nor_if_those_who_can_solve_it_had_left_before_it_came_up(variant):
+    def run(config, size, seed):
+        if size == 20 and config["x0"] < 0.5:
+            raise MemoryError
+        return size * (1 + config["x0"])
+
+    objective = bowl(1, [1, 2, 3, 1, 2, 20], run, shuffle=False)
+    optimize(study := new_study(variant), objective, max_runs=400)
+    assert study.best_params["x0"] >= 0.5
+
+
 @pytest.mark.parametrize("variant", ["guided", "irace"])
 def test_failures_that_strike_all_alike_decide_nothing_and_stay_out_of_the_value(variant):
     def run(config, instance, seed):

@@ -1,51 +1,40 @@
 """Sending runs to the instances that decide the value."""
 
+import dataclasses
 from functools import cached_property
 
 import numpy as np
 
-from optuna_race._core.lockstep.plan import Situation
+from optuna_race._core.lockstep.plan import RacePlan, Situation
 from optuna_race._core.runs.aggregates import CUSTOM
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.outage import is_suspect
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race._model.model import Model
+from optuna_race._variants.surveys import second_look, survey_plan
 
 # If a few instances were all that counts, surveys would get this part of the budget.
 _SURVEYS, _FIRST_SURVEY, _SHORTEST_SURVEY = 0.2, 24, 4
-# So many candidates take a second look at an instance, for at most this part of the runs.
-_LOOKERS, _LOOKS = 8, 0.05
 _PICKS_PER_SLOT = 1.3
 # After so many runs an instance is picked a quarter as often, or its whims would be tuned for.
 _WELL_KNOWN = 15
-
-Survey = tuple[list[int], list[int]]
-"""Candidates, and the slots that they run without a test."""
 
 
 class Instances:
     def __init__(self, now: Situation, evidence: Evidence, model: Model | None) -> None:
         self._now, self._evidence, self._model = now, evidence, model
 
-    def second_look(self) -> Survey | None:
-        """The first candidates, who differ widely, try a slot that a whole race has lost."""
-        now, evidence = self._now, self._evidence
-        looks = [
-            r for r in [*now.races, *now.open_races] if r.plan.kind == "survey" and r.plan.picked
-        ]
-        if self._model is None or now.races[-1].plan.kind != "race":
-            return None
-        first = next(race for race in now.races if race.plan.kind == "race")
-        tried = {evidence.instance_of.get(s) for race in [first, *looks] for s in race.plan.slots}
-        for slot in (
-            now.races[-1].slots if sum(r.most_runs for r in looks) <= _LOOKS * now.spent else ()
-        ):
-            lost = all(is_suspect(evidence.runs[c][slot]) for c in evidence.by_slot[slot])
-            if lost and evidence.instance_of[slot] not in tried:
-                return [c for c in first.members if c in evidence.points][:_LOOKERS], [slot]
-        return None
+    def second_look(self) -> RacePlan | None:
+        """A timeout of all is as suspect as a failure. The slot is then no fair sample."""
+        evidence = self._evidence
 
-    def survey(self, total: int, spare: int) -> Survey | None:
+        def lost(slot: int) -> bool:
+            return all(is_suspect(evidence.runs[c][slot]) for c in evidence.by_slot[slot])
+
+        plan = second_look(self._now, evidence, lost) if self._model else None
+        return plan and dataclasses.replace(plan, picked=plan.slots)
+
+    def survey(self, total: int, spare: int) -> RacePlan | None:
         """One candidate meets many new instances, the more the less alike they have turned out."""
         now, baseline = self._now, self._evidence.baseline
         latest = [*now.races[-1:], *now.open_races]
@@ -60,7 +49,7 @@ class Instances:
         if count < _SHORTEST_SURVEY:
             return None
         scout = now.elites[0] if n_done or baseline is None else baseline
-        return [scout], list(range(now.n_seen, now.n_seen + count))
+        return survey_plan(now, [scout], list(range(now.n_seen, now.n_seen + count)))
 
     def picked(self, length: int, rng: np.random.Generator) -> list[int]:
         """Earlier slots for a race, as far as some instances move the value more than others."""

@@ -44,19 +44,10 @@ class Search(Phase):
         if now.n_races or not now.races:
             return None
         look = instances.second_look()
-        look = look if look and len(look[0]) < spare else None
-        if not (found := look or instances.survey(self._total, spare)):
-            return None
-        return dataclasses.replace(
-            self._race(0, *found),
-            first_test=None,
-            parked=[c for c in now.elites if c not in found[0]],
-            max_elites=len(now.elites),
-            kind="survey",
-            limits=Limits(None, self._ceiling()),
-            overlap=self._overlap(),
-            picked=found[1] if look else [],
-        )
+        look = look if look and len(look.carried) < spare else None
+        plan = look or instances.survey(self._total, spare)
+        limits = Limits(None, self._ceiling())
+        return plan and dataclasses.replace(plan, limits=limits, overlap=self._overlap())
 
     def _search(self, instances: Instances, rng: np.random.Generator) -> RacePlan | None:
         """``None`` if it would eat into the budget of the closing phase."""
