@@ -54,7 +54,9 @@ def test_most_trials_are_short_and_they_cover_the_slots_evenly():
     assert set(lengths(study.get_trials(states=[TrialState.COMPLETE]))) == {N_SLOTS}
     # A challenger gets half of the slots before the test may drop it.
     assert min(lengths(study.trials[79::20])) >= N_SLOTS // 2
-    assert distance(study.best_params) < 0.03
+    # A uniform draw lies at 0.5, and a trial's value is off by about 0.02.
+    assert np.median([distance(trial.params) for trial in study.trials[79::20]]) < 0.05
+    assert distance(study.best_params) < 0.1
 
 
 def test_a_short_study_completes_the_scouts_that_lead():
