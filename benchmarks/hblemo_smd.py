@@ -25,8 +25,8 @@ SIZES = {5: (2, 3), 10: (5, 5), 20: (10, 10)}
 ACCURACY = 1e-6
 #: A solution is false if the follower can gain this much.
 REPLY_TOLERANCE = 1e-5
-#: A run is cut off at so many evaluations of the leader, or of the follower.
-MAX_LEADER, MAX_FOLLOWER, MAX_NESTED_FOLLOWER = 2000, 2_000_000, 250_000
+#: Either method is cut off at whichever of these comes first.
+MAX_LEADER, MAX_FOLLOWER = 2000, 250_000
 
 
 def hblemo(objective: problems.Benchmark, seed: int) -> tuple[dict[str, float] | None, Run]:
@@ -90,7 +90,7 @@ def nested(objective: problems.Benchmark, seed: int) -> tuple[dict[str, float] |
         upper.box.size,
         ACCURACY,
         seed,
-        lambda: counts["leader"] >= MAX_LEADER or counts["follower"] >= MAX_NESTED_FOLLOWER,
+        lambda: counts["leader"] >= MAX_LEADER or counts["follower"] >= MAX_FOLLOWER,
     )
     return replies[y.tobytes()] if violation <= 0 else None, counts
 

@@ -81,10 +81,10 @@ class Service(SimulatedWorkers):
 
 
 def rate(variant: str, max_runs: int) -> None:
-    print("| limit | `after` | `run_ahead` | share of the limit | refused calls |")
-    for n_at_once, after, run_ahead in [(150, 1, True), (150, None, True), (150, 1, False)]:
+    print("| runs | `after` | `run_ahead` | share of the limit | refused calls |")
+    for scale, after, run_ahead in [(1, 1, True), (1, None, True), (1, 1, False), (5, 1, False)]:
         objective = RaceObjective(suggest, bowl, range(N_INSTANCES))
-        service = Service(objective, n_at_once / MEAN_SECONDS, after)
+        service = Service(objective, 150 / MEAN_SECONDS, after)
         with (
             patch(
                 "optuna_race._frontends.driver.open_workers", lambda *_, s=service: nullcontext(s)
@@ -93,12 +93,12 @@ def rate(variant: str, max_runs: int) -> None:
             patch("time.sleep", service.sleep),
         ):
             study = new_study(variant)
-            optuna_race.optimize(study, objective, max_runs=max_runs, run_ahead=run_ahead)
+            optuna_race.optimize(study, objective, max_runs=scale * max_runs, run_ahead=run_ahead)
         times = service.admitted
         share = len(times) / (times[-1] - times[0]) / service.rate
         refused = service.n_refused / (service.n_refused + len(times))
         cells = f"{after} | {run_ahead} | {share:.0%} | {refused:.0%}"
-        print(f"| {service.rate:g} a second | {cells} |", flush=True)
+        print(f"| {scale * max_runs:,} | {cells} |", flush=True)
 
 
 def overhead(variant: str, max_runs: int) -> None:
