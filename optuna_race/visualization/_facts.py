@@ -20,7 +20,8 @@ _MAX_DEPARTURES = 1000
 _OUTRANKED = "Others looked better when the next elites were chosen. No test ruled it out."
 _REJECTED = "The target rejected it."
 _MEANINGS = {
-    "lost the test": "The statistical test found it worse than the best.",
+    "lost the test": "The test found it worse than the best. The search races of guided test "
+    "at a lower confidence than the others.",
     "outranked": _OUTRANKED,
     "was outranked": "It fell behind the best so far. No test need have ruled it out.",
     "too slow": "Capping stopped it, since it could no longer keep up with the elites.",

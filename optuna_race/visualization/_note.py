@@ -30,7 +30,8 @@ _CARDS = """\
 quite wrong. Read "What matters" instead.
 - **History** and **Intermediate values** mix values from different instances, so they do not \
 compare. Read "The leader's progress" instead.
-- **Best Trial** is empty until the study ends.
+- **Best Trial** is empty until the study ends. If it names another winner than this note, \
+restart the dashboard.
 """
 
 

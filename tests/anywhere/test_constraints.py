@@ -72,15 +72,15 @@ def test_if_none_is_feasible_the_log_names_the_nearest(variant, log):
     assert not any(on_the_dashboard(study).values())
 
 
-@pytest.mark.parametrize("variant", ["guided", "irace"])
-def test_a_winner_that_an_extension_finds_infeasible_is_no_longer_the_best_trial(variant):
-    def run(x, instance, seed):
+@pytest.mark.parametrize(("variant", "n_met"), [("guided", 16), ("irace", 6)])
+def test_a_winner_that_an_extension_finds_infeasible_is_no_longer_the_best_trial(variant, n_met):
+    def run(x, excess, seed):
         return Result(x, constraints={"excess": excess})
 
-    objective, excess = RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, range(40)), -1
+    limits = [-1] * n_met + [20] * 30
+    objective = RaceObjective(lambda t: t.suggest_float("x", 0, 1), run, limits, shuffle=False)
     optuna_race.optimize(study := new_study(variant), objective, max_runs=30)
     assert study.best_trial.constraints["excess"] <= 0
-    excess = 20
     optuna_race.optimize(study, objective, max_runs=300)
     with pytest.raises(ValueError, match="No feasible"):
         _ = study.best_trial

@@ -1,6 +1,7 @@
 import pickle
 import random
 import statistics
+from collections import Counter
 
 import optuna
 import pytest
@@ -43,7 +44,7 @@ def test_the_race_finds_the_optimum_and_prunes_the_rest(variant, direction):
     assert len(runs(study)) < 65 * 10
     for trial in study.get_trials(states=[TrialState.COMPLETE]):
         assert sorted(trial.intermediate_values) == list(range(10))
-    assert [len(race.candidates) for race in races(study)] == [20, 20, 20, 5]
+    assert Counter(t.user_attrs["race"] for t in study.trials) == {1: 20, 2: 20, 3: 20, 4: 5}
     assert all(race.elites for race in races(study)[:3])
 
 
