@@ -7,10 +7,13 @@ from optuna_race._model.criterion import Criterion
 
 # So many instances as bad as the worst are taken to have gone unseen (Jeffreys' prior).
 _UNSEEN = 0.5
+# The model takes its own settings as known, and the search is drawn to its errors. With this factor
+# on its doubt, 95% intervals hold that often on the tuning benchmark's small scenarios.
+_MODEL_ERROR = 1.4
 
 
 def with_common_doubt(criterion: Criterion, values: Floats, n_instances: int) -> Floats:
-    """From points x draws. It cancels in comparisons, so the search has no use for it."""
+    """From points x draws. It changes no order, so the search has no use for it."""
     usual, rng = criterion.usual, np.random.default_rng(1)
     if criterion.aggregate.name == "rank":
         return values
@@ -29,4 +32,6 @@ def with_common_doubt(criterion: Criterion, values: Floats, n_instances: int) ->
             np.array([*map(criterion.value, (costs.ravel(), others, luck))])
         )
         shifts[draw] = np.sqrt([unmet, costs.size / n_telling]) @ (np.array(moved) - base)
-    return usual.expand(usual.compress(values) + shifts - np.median(shifts))
+    scores = usual.compress(values) + shifts - np.median(shifts)
+    centres = np.median(scores, axis=1, keepdims=True)
+    return usual.expand(centres + _MODEL_ERROR * (scores - centres))

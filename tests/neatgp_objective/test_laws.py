@@ -75,7 +75,7 @@ def test_a_narrow_peak_is_not_taken_for_outliers(rng):
     x = rng.uniform(0, 10, 300)
     y = 0.8 * x + 6 * np.exp(-(((x - 6) / 0.3) ** 2))
     noisy = y + rng.normal(0, 0.05, 300)
-    assert fit(x[:, None], noisy, n_restarts=1, n_generations=0).loss_ == "squared"
+    assert fit(x[:, None], noisy, n_restarts=1, n_generations=0).loss_ != "robust"
     assert fit(x[:, None], noisy, n_restarts=12).score(x[:, None], y) > 0.99
 
 

@@ -145,7 +145,7 @@ def test_progress_follows_the_leaders_true_costs():
     optuna_race.optimize(study, objective, max_runs=400, baseline=dict.fromkeys("abcdefghij", 0.7))
     low, high, baseline, line = viz.plot_progress(study).data
     losses = [sum((x - 0.3) ** 2 for x in study.trials[n].params.values()) for n in line.customdata]
-    assert stats.spearmanr(line.y, losses).statistic < -0.8
+    assert stats.pearsonr(np.log(-np.array(line.y)), losses).statistic > 0.9
     assert line.y[-1] == pytest.approx(optuna_race.estimates(study)[0].value, rel=0.05)
     assert low.y[-1] < line.y[-1] < high.y[-1]
     assert baseline.y[0] == pytest.approx(-np.mean(SIZES) * math.exp(1.6), rel=0.3)
