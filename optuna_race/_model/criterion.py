@@ -24,6 +24,9 @@ _N_EFFECTS, _BY_HARDNESS = 19, np.array([-2, -0.7, -0.2, 0, 0.2, 0.7, 2])
 _SHARES = np.array([0, 1 / 16, 1 / 4, 1 / 2, 1])
 # The log odds, before any run, that failures depend on the configuration.
 _SUSPICION = 1.0
+# Learning which parameters matter finds a pattern in chance too: so much for each run that ends
+# unlike most on its instance, up to a limit.
+_FLATTERY, _MOST_FLATTERY = 0.35, 6.0
 # Who fails at most this many times as often as the most reliable do is not to blame.
 _TOLERATED, _RELIABLE = 2.0, 0.1
 
@@ -195,7 +198,10 @@ class Criterion:
 
     def _add_failures(self, chance: Chance, bad: Mask, price: float, kind: str) -> None:
         who, n, losses = self.sample.who, len(self.blamed), self._losses(np.array([price]))
-        if kind == "failures" and chance.support + _SUSPICION < 0:
+        instance = self.sample.instance_of[self.sample.slot]
+        n_odd = np.minimum(np.bincount(instance, bad), np.bincount(instance, ~bad)).sum()
+        flattery = min(_FLATTERY * n_odd, _MOST_FLATTERY)
+        if kind == "failures" and chance.support + _SUSPICION < flattery:
             return
         # One rejection takes a candidate out, so each instance is another chance of that.
         weight = len(chance.levels) if kind == "rejections" else 1
