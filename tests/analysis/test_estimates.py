@@ -77,7 +77,11 @@ def test_the_winners_luck_is_taken_off_its_score():
     winners = [estimates(study)[0] for study in found]
     assert sum(e.low < 0.6 < e.high for e in winners) >= 4
     assert all(e.low > 0.2 and e.high <= 1 for e in winners)
-    assert np.mean([e.value for e in winners]) < np.mean([study.best_value for study in found])
+    own = [
+        np.mean([run.cost for run in optuna_race.runs(study) if run.candidate == winner.candidate])
+        for study, winner in zip(found, winners, strict=True)
+    ]
+    assert np.mean([e.value for e in winners]) < np.mean(own)
 
 
 @pytest.mark.parametrize(
