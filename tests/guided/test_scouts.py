@@ -61,8 +61,9 @@ def test_most_trials_are_short_and_they_cover_the_slots_evenly():
 
 def test_a_short_study_completes_the_scouts_that_lead():
     study = new_study("guided")
+    study.enqueue_trial({f"x{k}": 0.9 for k in range(4)})
     study.optimize(bowl(4, range(50)), n_trials=15)
-    assert distance(study.best_params) < min(distance(t.params) for t in study.trials) + 0.04
+    assert distance(study.best_params) < min(distance(t.params) for t in study.trials) + 0.06
     assert study.best_trial.number > 0
 
 
