@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -12,6 +13,12 @@ REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Tests run side by side, where idle BLAS threads would spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk all tests and libraries again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -44,6 +44,6 @@ def second_look(now: Situation, evidence: Evidence, lost: Callable[[int], bool])
             if c in evidence.points
             and all(run.instance != instance for run in evidence.runs[c].values())
         ]
-        if lookers and instance not in tried:
+        if len(lookers) >= min(_LOOKERS, len(first.members) / 2) and instance not in tried:
             return survey_plan(now, lookers[:_LOOKERS], [slot])
     return None

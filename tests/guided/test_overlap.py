@@ -49,7 +49,7 @@ def test_any_workers_in_any_order_and_across_an_interrupt_give_one_study(
         if len(races(study)) >= 8:
             raise KeyboardInterrupt
 
-    options = options | {"max_runs": 700}
+    options = options | {"max_runs": 850}
     optimize(alone := new_study("guided"), objective(), **options)
     study = new_study("guided")
     with pytest.raises(KeyboardInterrupt):

@@ -60,8 +60,8 @@ def test_most_of_the_budget_is_used_and_a_second_call_adds_nothing(case, max_run
 
 
 def test_races_grow_with_the_budget_so_that_their_number_does_not():
-    small, large = (optuna_race.races(race(max_runs=n)[0]) for n in (500, 4000))
-    assert len(large) < 80
+    small, large = (optuna_race.races(race(max_runs=n)[0]) for n in (500, 2500))
+    assert len(large) < 60
     assert max(len(r.slots) for r in large[:10] if r.kind == "race") > 2 * len(small[9].slots)
     assert len(small[-1].slots) >= 10
 

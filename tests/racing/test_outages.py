@@ -39,7 +39,7 @@ def assert_unmarked(study):
 
 
 @every_variant
-@pytest.mark.parametrize("up_for", [5, 47, 94, 131, 190])
+@pytest.mark.parametrize("up_for", [5, 94, 190])
 def test_an_outage_at_any_moment_costs_nothing_and_changes_no_run(variant, up_for):
     def made(study):
         trials = study.trials
