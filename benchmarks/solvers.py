@@ -1,23 +1,26 @@
 """What `optuna-race solver` gains on models that it has not seen: `python -m benchmarks.solvers`.
 
-Each solver is tuned on a generated family and, with `--miplib FOLDER`, on every second of those
-models of MIPLIB 3 that its defaults solve quickly. `cpsat-autotune` takes one model, so it
-gets the training model of median hardness. It tunes CP-SAT on several threads, so both tuners also
-run with a thread for each core. Its closing tests do not count against its time.
+Each solver is tuned on a generated family, and on those models of a published one that its defaults
+solve quickly. Every second model is kept from the tuner. Only the tunings that the results file
+lacks are run. `cpsat-autotune` takes one model, so it gets the training model of median hardness.
+It tunes CP-SAT on several threads, so both tuners also run with a thread for each core. Its closing
+tests do not count against its time.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import csv
 import io
 import json
 import logging
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partialmethod
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,11 +30,15 @@ import numpy as np
 import optuna
 from scipy import stats
 
-from optuna_race.solvers._process import SolverFailed, call
+from optuna_race.solvers._process import SolverFailed
 from optuna_race.solvers._solver import Solver
 
 N_MODELS, N_SEEDS = 30, 3
-HARDEST_SECONDS, LIMIT_SECONDS = 10, 60
+HARDEST_SECONDS, LIMIT_SECONDS = 3, 60
+MOST_OPERATIONS = 300
+RESULTS = Path(__file__).with_name("results") / "solver_command.csv"
+COLUMNS = ["solver", "family", "tuner", "threads", "unseen", "verdict", "speed_up", "low", "high"]
+COLUMNS += ["wrong_answers"]
 
 
 def facilities(rng: np.random.Generator) -> str:
@@ -56,23 +63,33 @@ def generated(name: str, folder: Path) -> Iterator[Path]:
     for seed in range(2 * N_MODELS):
         rng = np.random.default_rng(seed)
         if name == "cpsat":
-            from benchmarks.tuning.scenarios.cpsat_shop import job_shop
+            from benchmarks.tuning.scenarios.cpsat_shop import random_shop
 
             path = folder / f"shop{seed:02}.pb"
-            job_shop(rng, *rng.integers(8, 11, 2).tolist()).export_to_file(str(path))
+            random_shop(rng, *rng.integers(8, 11, 2).tolist()).export_to_file(str(path))
         else:
             (path := folder / f"sites{seed:02}.lp").write_text(facilities(rng))
         yield path
 
 
-def quick(name: str, folder: Path) -> Iterator[Path]:
-    """CP-SAT gets only the models without continuous variables."""
-    for path in sorted(folder.resolve().glob("*.mps*")):
-        with contextlib.suppress(SolverFailed):
-            if "rounded" not in call(name, 1, "kinds", str(path)):
-                run = Solver(name, [path], [path], None, 1).runner(HARDEST_SECONDS, closing=True)
-                if run({}, str(path), 0).status == "ok":
-                    yield path
+def published(name: str, folder: Path, args: Any) -> list[Path]:
+    if name == "cpsat":
+        from benchmarks.tuning.scenarios.cpsat_shop import job_shop
+
+        for key, shop in json.loads(args.jsplib.read_text()).items():
+            if np.size(shop["duration_matrix"]) <= MOST_OPERATIONS:
+                model = job_shop(shop["duration_matrix"], shop["machines_matrix"])
+                model.export_to_file(str(folder / f"{key}.pb"))
+    paths = sorted(folder.glob("*.pb") if name == "cpsat" else args.miplib.resolve().glob("*.mps*"))
+
+    def is_quick(path: Path) -> bool:
+        with contextlib.suppress(SolverFailed, ValueError):
+            run = Solver(name, [path], [path], None, 1).runner(HARDEST_SECONDS, closing=True)
+            return run({}, str(path), 0).status == "ok"
+        return False
+
+    with ThreadPoolExecutor(args.cores) as pool:
+        return list(compress(paths, pool.map(is_quick, paths)))
 
 
 def by_command(name: str, models: list[Path], out: Path, threads: int, args: Any) -> str:
@@ -122,7 +139,7 @@ def by_autotune(name: str, models: list[Path], out: Path, threads: int, args: An
         patch.object(optuna.Study, "optimize", in_time),
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        model = as_cp_model(_cpsat.read(path))
+        model = _cpsat.read(path)
         found = tune_time_to_optimal(model, max(1, 5 * seconds), n_trials=10**9)
         out.write_text(
             str(prepare_known(CachingScorer(model, MinTimeToOptimal(1)), found).parameters)
@@ -131,80 +148,60 @@ def by_autotune(name: str, models: list[Path], out: Path, threads: int, args: An
     return "better" if found else "the defaults stand"
 
 
-def as_cp_model(program: Any) -> Any:
-    """`cpsat-autotune` takes no MPS file."""
-    from ortools.sat.python import cp_model
-
-    if isinstance(program, cp_model.CpModel):
-        return program
-    model, proto = cp_model.CpModel(), program.export_to_proto()
-
-    def whole(*numbers: float) -> list[int]:
-        if not all(np.isinf(x) or x.is_integer() for x in numbers):
-            raise ValueError("`cpsat-autotune` needs a model with whole coefficients.")
-        return np.clip(numbers, -1e9, 1e9).astype(int).tolist()
-
-    x = [model.new_int_var(*whole(v.lower_bound, v.upper_bound), "") for v in proto.variable]
-    for row in proto.constraint:
-        total = cp_model.LinearExpr.weighted_sum(
-            [x[k] for k in row.var_index], whole(*row.coefficient)
-        )
-        model.add_linear_constraint(total, *whole(row.lower_bound, row.upper_bound))
-    costs = [v.objective_coefficient for v in proto.variable]
-    (model.maximize if proto.maximize else model.minimize)(
-        cp_model.LinearExpr.weighted_sum(x, costs)
-    )
-    return model
-
-
-def on_unseen(name: str, models: list[Path], settings: Path, threads: int) -> str:
-    """The speed-up with its 95% interval over the models, and the wrong answers."""
+def on_unseen(name: str, models: list[Path], settings: Path, threads: int, args: Any) -> list[Any]:
+    """The speed-up with its 95% interval over the models, and the number of wrong answers."""
     solvers = [Solver(name, models, models, fixed, threads) for fixed in (None, settings)]
-    answers, logs = solvers[0].answers, np.zeros((len(models), N_SEEDS, 2))
-    tuned = []
-    for k, seed, side in np.ndindex(logs.shape):
-        result = solvers[side].runner(LIMIT_SECONDS, closing=True)({}, str(models[k]), seed)
-        logs[k, seed, side] = np.log(result.cost)
-        answers.note(None, str(models[k]), result.metrics)
-        tuned += [(str(models[k]), result.metrics)] * side
+    runners = [solver.runner(LIMIT_SECONDS, closing=True) for solver in solvers]
+    jobs = list(product(map(str, models), range(N_SEEDS), runners))
+    with ThreadPoolExecutor(args.cores // threads) as pool:
+        results = list(pool.map(lambda job: job[2]({}, job[0], job[1]), jobs))
+    answers = [(job[0], result.metrics) for job, result in zip(jobs, results, strict=True)]
+    for answer in answers:
+        solvers[0].answers.note(None, *answer)
+    logs = np.log([result.cost for result in results]).reshape(len(models), N_SEEDS, 2)
     gains = (logs[..., 0] - logs[..., 1]).mean(axis=1)
-    text = f"{np.exp(gains.mean()):.2f}"
-    if len(gains) > 1:
-        text += " ({:.2f} to {:.2f})".format(
-            *np.exp(stats.ttest_1samp(gains, 0).confidence_interval())
-        )
-    return f"{text} | {sum(answers.refutes(*run) for run in tuned)}"
+    ratios = np.exp([gains.mean(), *stats.ttest_1samp(gains, 0).confidence_interval()])
+    return [*ratios.round(2), sum(solvers[0].answers.refutes(*run) for run in answers[1::2])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = ["cpsat", "highs", "scip"]
+    names, families = ["cpsat", "highs", "scip"], ["generated", "published"]
     parser.add_argument("--solvers", nargs="+", choices=names, default=names)
+    parser.add_argument("--families", nargs="+", choices=families, default=families)
     parser.add_argument("--miplib", type=Path, metavar="FOLDER", help="MPS files of MIPLIB 3")
+    parser.add_argument("--jsplib", type=Path, metavar="FILE", help="job-shop-lib's instances")
+    parser.add_argument("--peer", action="store_true", help="run both tuners, on all cores")
     parser.add_argument("--seconds", type=float, default=600, help="for each tuning")
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--results", type=Path, default=RESULTS)
     args = parser.parse_args()
+    if args.peer and args.solvers != ["cpsat"]:
+        parser.error("--peer needs --solvers cpsat.")
+    needed = {"jsplib" if name == "cpsat" else "miplib" for name in args.solvers}
+    if "published" in args.families and (lacking := [x for x in needed if not vars(args)[x]]):
+        parser.error(f"The published family needs --{lacking[0]}.")
 
-    print("| solver | family | unseen | tuner | threads | verdict | speed-up | wrong answers |")
-    print("|---" * 8 + "|")
-    for name in args.solvers:
-        tuners = [("optuna-race", by_command, 1)]
-        if name == "cpsat":
-            tuners += [("optuna-race", by_command, args.cores)] * (args.cores > 1)
-            tuners += [("cpsat-autotune", by_autotune, args.cores)]
-        with TemporaryDirectory() as folder:
-            own = "job shops" if name == "cpsat" else "facility location"
-            families = {own: [*generated(name, Path(folder))]}
-            if args.miplib:
-                families["MIPLIB 3"] = [*quick(name, args.miplib)]
-            for (family, models), (tuner, tune, threads) in product(families.items(), tuners):
-                training, unseen = models[::2], models[1::2]
-                out = Path(folder, f"{family} {tuner} {threads}")
-                verdict = tune(name, training, out, threads, args)
-                found = on_unseen(name, unseen, out, threads)
-                cells = name, family, len(unseen), tuner, threads, verdict, found
-                print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    if not args.results.exists():
+        args.results.write_text(",".join(COLUMNS) + "\n")
+    done = [row[:4] for row in csv.reader(args.results.read_text().splitlines())]
+    tuners = {"optuna-race": by_command} | ({"cpsat-autotune": by_autotune} if args.peer else {})
+    threads = args.cores if args.peer else 1
+    for name, family in product(args.solvers, args.families):
+        keys = [[name, family, tuner, str(threads)] for tuner in tuners]
+        if not (keys := [key for key in keys if key not in done]):
+            continue
+        with TemporaryDirectory() as text:
+            folder, is_ours = Path(text), family == "generated"
+            models = [*generated(name, folder)] if is_ours else published(name, folder, args)
+            training, unseen = models[::2], models[1::2]
+            for key in keys:
+                verdict = tuners[key[2]](name, training, folder / key[2], threads, args)
+                found = on_unseen(name, unseen, folder / key[2], threads, args)
+                with args.results.open("a") as file:
+                    print(*key, len(unseen), verdict, *found, sep=",", file=file)
+    print(args.results.read_text(), end="")
 
 
 if __name__ == "__main__":

@@ -20,18 +20,23 @@ PARAMETERS = [
 
 
 def build(rng: np.random.Generator) -> Any:
-    return job_shop(rng, int(rng.integers(4, 7)), int(rng.integers(3, 5)))
+    return random_shop(rng, int(rng.integers(4, 7)), int(rng.integers(3, 5)))
 
 
-def job_shop(rng: np.random.Generator, n_jobs: int, n_machines: int) -> Any:
-    durations = rng.integers(1, 30, (n_jobs, n_machines))
-    model, horizon = cp_model.CpModel(), int(durations.sum())
+def random_shop(rng: np.random.Generator, n_jobs: int, n_machines: int) -> Any:
+    durations = rng.integers(1, 30, (n_jobs, n_machines)).tolist()
+    return job_shop(durations, [rng.permutation(n_machines).tolist() for _ in durations])
+
+
+def job_shop(durations: list[list[int]], routes: list[list[int]]) -> Any:
+    """Each job's durations, and the machines that it visits."""
+    model, horizon = cp_model.CpModel(), sum(map(sum, durations))
     makespan = model.new_int_var(0, horizon, "")
-    machines: list[list[Any]] = [[] for _ in range(n_machines)]
-    for job in durations.tolist():
+    machines: list[list[Any]] = [[] for _ in routes[0]]
+    for job, route in zip(durations, routes, strict=True):
         starts = [model.new_int_var(0, horizon, "") for _ in job]
         for (start, later), duration, machine in zip(
-            pairwise([*starts, makespan]), job, rng.permutation(n_machines), strict=True
+            pairwise([*starts, makespan]), job, route, strict=True
         ):
             model.add(start + duration <= later)
             machines[machine].append(model.new_fixed_size_interval_var(start, duration, ""))
