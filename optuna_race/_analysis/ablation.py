@@ -14,7 +14,7 @@ from optuna_race._analysis.results import best_trials
 from optuna_race._analysis.summary import Entry, Summary, gain_cells
 from optuna_race._core.draws import Configuration
 from optuna_race._core.text import shown
-from optuna_race._study.given import configuration_of
+from optuna_race._study.given import given_configuration
 from optuna_race._study.optuna_internals import contains
 from optuna_race._study.problem import HasProblem, problem_of
 from optuna_race._study.space import MissingParameter, Space, fixed
@@ -67,7 +67,7 @@ class Ablation(Summary):
         rows = [["change", self.measure, "gain so far", "its own gain", self.level, ""]]
         rows.append([self.steps[0].label, self.text(self.steps[0].value), "", "", "", ""])
         for before, step in pairwise(self.steps):
-            first, *rest = changes(before, step)
+            first, *rest = step_changes(before, step)
             own = gain_cells(step.own_gain, step.own_low, step.own_high)
             numbers = [self.text(step.value), self.text(step.gain), *own]
             rows.append([first, *numbers, "" if step.clear else "no clear change"])
@@ -75,7 +75,7 @@ class Ablation(Summary):
         return rows
 
 
-def changes(before: Entry, after: Entry) -> list[str]:
+def step_changes(before: Entry, after: Entry) -> list[str]:
     """The step's own change, and then those that come with it."""
     old, new = before.params, after.params
     names = sorted(new, key=lambda name: name != after.parameter)
@@ -127,32 +127,32 @@ def walk(
 ) -> Ablation:
     space = held_out.problem.space
     end = best_trials(held_out.study)[0] if target is None else target
-    goal, start = _goal(end, space), configuration_of(baseline, space, "baseline").params
+    goal, start = _goal(end, space), given_configuration(baseline, space, "baseline").params
     held_out.use_costs_for_ranks()
     label, against = held_out.called(start)
     steps: list[dict[str, Any]] = [{"params": start, "label": label}]
-    held_out.baseline = held_out.candidate(start)
-    path = [held_out.baseline]
+    path = [held_out.candidate(start)]
     held_out.run({path[0]: ("the baseline", start)})
     while options := _neighbours(space, steps[-1]["params"], goal):
         tried = [held_out.candidate(params) for params in options.values()]
         held_out.run({c: ("a step", p) for c, p in zip(tried, options.values(), strict=True)})
         # Earlier steps join in so that a failed run has something to be worse than.
-        values = held_out.values(held_out.table([*path, *tried])[0])[len(path) :, 0]
-        best = int(np.argmin(np.nan_to_num(values * held_out.signs[0], nan=np.inf)))
+        values = held_out.costs([*path, *tried], baseline=0).values()[len(path) :, 0]
+        best = int(np.argmin(np.nan_to_num(values, nan=np.inf)))
         name = list(options)[best]
         steps.append({"parameter": name, "params": options[name]})
         path.append(tried[best])
     if len(steps) > 1:
         steps[-1]["label"] = held_out.name(goal) or "the target"
     pairs = [(place, other) for place in range(1, len(path)) for other in (0, place - 1)]
-    gains = iter(held_out.gains(path, pairs, Ablation.confidence))
+    costs = held_out.costs(path, baseline=0)
+    gains = iter(costs.gains(pairs, Ablation.confidence))
     for step in steps[1:]:
         step |= dict(zip(("gain", "low", "high"), next(gains), strict=True))
         step |= dict(zip(("own_gain", "own_low", "own_high"), next(gains), strict=True))
         step["clear"] = bool(np.any(np.greater(step["own_low"], 0) | np.less(step["own_high"], 0)))
     facts = held_out.facts(of_the_winner=target is None)
-    return Ablation(rows=held_out.entries(path, steps), against=against, **facts)
+    return Ablation(rows=costs.entries(steps), against=against, **facts)
 
 
 def _goal(target: object, space: Space) -> dict[str, Any]:
@@ -162,7 +162,7 @@ def _goal(target: object, space: Space) -> dict[str, Any]:
         raise TypeError(
             f"`target` must be a trial, or a dict like `study.best_params`, but is {target!r:.80}."
         )
-    return configuration_of(target, space, "target").params
+    return given_configuration(target, space, "target").params
 
 
 def _neighbours(

@@ -7,14 +7,13 @@ from optuna_race._analysis.ablation import Ablation
 from optuna_race._analysis.changes import changes_of
 from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.summary import Entry
-from optuna_race._core.runs.aggregates import CUSTOM
+from optuna_race._core.runs.aggregates import title_of
 from optuna_race._core.text import text_table
 
 Params = Mapping[str, Any]
 
 # A gain below this part of its interval's width would show only as digits of noise.
 _NOISE = 0.005
-_MEASURES = {"rank": "mean rank", "geometric": "geometric mean", CUSTOM: "mean"}
 
 
 class EstimatedChanges(Ablation):
@@ -68,5 +67,4 @@ def estimated_changes(
         )
         for change in found
     ]
-    name = record.aggregates[0].name
-    return EstimatedChanges(rows=rows, measure=_MEASURES.get(name, name))
+    return EstimatedChanges(rows=rows, measure=title_of(record.aggregates[0].name))

@@ -6,25 +6,20 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from optuna import Study
-from scipy import special
 
+from optuna_race._analysis.held_out_costs import HeldOutCosts
 from optuna_race._analysis.results import elites
-from optuna_race._analysis.summary import Entry, Summary, one_or_all
+from optuna_race._analysis.summary import Summary
 from optuna_race._core.checks import check_count
 from optuna_race._core.log import logger
-from optuna_race._core.runs.aggregates import CUSTOM, aggregate_of
-from optuna_race._core.runs.outage import is_suspect
+from optuna_race._core.runs.aggregates import CUSTOM, aggregate_of, measure_of
+from optuna_race._core.runs.outage import Outage, OutageWatch, is_suspect
 from optuna_race._core.runs.seeds import Purpose, generator
-from optuna_race._core.runs.table import Run, broke, has_cost, minimised
-from optuna_race._core.runs.values import priced, values_of
-from optuna_race._core.statistics.interval import margin_of_error
-from optuna_race._core.statistics.ranks import Floats, Mask
+from optuna_race._core.runs.table import Run, RunTable, broke, has_cost
 from optuna_race._core.text import shown
 from optuna_race._study import stored
 from optuna_race._study.fingerprint import contents_of, name_of
@@ -37,12 +32,7 @@ from optuna_race._workers.failures import FailureLog
 from optuna_race._workers.pool import Workers, open_workers, perform_all
 from optuna_race._workers.target import Job, RunContext, own_copy
 
-_PROBES = 2
 _MAX_NAMED = 4
-_FLAKY_CONFIDENCE = 0.9
-# A difference below this share of the values is the noise of floating point.
-_NOISE = 1e-12
-_MEASURES = {"rank": "mean rank", "geometric": "geometric mean cost", CUSTOM: "value"}
 
 
 class Effort(NamedTuple):
@@ -72,7 +62,7 @@ class HeldOut:
         effort: Effort,
     ) -> None:
         self.study, self.problem, self.signs = study, problem.on(instances), signs_of(study)
-        self.aggregates = problem.aggregates(self.signs)
+        self._terms = self.problem.terms(self.signs)
         known = {id(x): name for x, name in zip(problem.instances, problem.names, strict=True)}
         self.names = [known.get(id(x)) or name_of(x, i) for i, x in enumerate(instances)]
         # Repeats of a deterministic run would only make an interval look narrower than it is.
@@ -89,7 +79,6 @@ class HeldOut:
         setup = StudyReader(study).setup
         self._n_trained = _n_trained(self._contents, problem, setup) if setup else None
         self._kept = KeptRuns(Store(study), kind, effort.fresh)
-        self.baseline: int | None = None
         self._runs: dict[tuple[int, int], Run] = {}
         self._jobs: dict[tuple[int, int], tuple[Job, str]] = {}
 
@@ -197,106 +186,39 @@ class HeldOut:
                     self._check_target(streak)
 
     def _check_target(self, streak: list[Run]) -> None:
-        good = sorted((r for r in self._runs.values() if not is_suspect(r)), key=lambda r: r.time)
-        for probe in good[:_PROBES]:
-            if not is_suspect(*self._perform([(probe.candidate, probe.slot)], again=True)):
+        table = RunTable(self.signs)
+        for run in self._runs.values():
+            table.add_candidate(run.candidate, {}, {})
+            table.add(run)
+        watch = OutageWatch(table, [(table.n_runs, run) for run in streak])
+        watch.settle_unexplained()
+        try:
+            while (good := watch.probe(ending=True)) is not None:
+                (run,) = self._perform([(good.candidate, good.slot)], again=True)
+                watch.note_probe(run, watch.clock)
+            if table.solved:
                 return
-        if good:
+            note = "Every run failed. Are these instances of the kind that `run` takes?"
+        except Outage:
             note = (
                 f"The last {len(streak)} runs failed, and so did a repeat of runs that had worked. "
                 "Those failures are not kept. Once the target works again, the same call goes on."
             )
-        elif not any(map(has_cost, self._runs.values())):
-            note = "Every run failed. Are these instances of the kind that `run` takes?"
-        else:
-            return
         raise self._log.last_error(note, streak) if any(map(broke, streak)) else RuntimeError(note)
 
-    def table(self, candidates: Sequence[int]) -> tuple[Floats, NDArray[np.intp]]:
-        """Minimised costs with failures priced, and the instance of each row that is left."""
-        slots = range(len(self._seeds))
-        costs = np.array(
-            [[minimised(self._runs[c, s], self.signs) for c in candidates] for s in slots]
-        )
-        kept = np.isfinite(costs).all(axis=2).any(axis=1)
-        price = self.problem.terms(self.signs).set_price
-        if price is None and self.baseline in candidates:
-            broken = np.array([[broke(self._runs[c, s]) for c in candidates] for s in slots])
-            if _are_flaky(broken[kept], candidates.index(self.baseline)):
-                kept &= ~broken.any(axis=1)
-        return priced(costs[kept], price), self._instance_of[kept]
-
-    def values(self, table: Floats) -> Floats:
-        """Candidates x objectives, in the study's own direction."""
-        return values_of(table, self.signs, self.aggregates)
+    def costs(self, candidates: Sequence[int], baseline: int | None) -> HeldOutCosts:
+        """``baseline`` is a place among the ``candidates``."""
+        runs = [[self._runs[c, slot] for slot in range(len(self._seeds))] for c in candidates]
+        return HeldOutCosts(runs, self._terms, baseline, self._effort.seed)
 
     def use_costs_for_ranks(self) -> None:
-        self.aggregates = [aggregate_of("mean") if a.name == "rank" else a for a in self.aggregates]
-
-    def gains(
-        self, candidates: Sequence[int], pairs: Sequence[tuple[int, int]], confidence: float
-    ) -> list[tuple[Any, ...]]:
-        """Of each pair of places in ``candidates``, the first's gain over the second, low, high."""
-        table, instance_of = self.table(candidates)
-        own, other = np.array(pairs, dtype=int).reshape(-1, 2).T
-
-        def gains(rows: NDArray[np.intp]) -> Floats:
-            costs = self.values(table[rows]) * self.signs
-            return np.asarray(costs[other] - costs[own])
-
-        rng = generator(self._effort.seed, Purpose.HELD_OUT, 1)
-        found = gains(np.arange(len(table))), margin_of_error(gains, instance_of, confidence, rng)
-        noise = _NOISE * np.abs(self.values(table)).max(axis=0)
-        centres, margins = np.where(np.abs(found) <= noise, 0.0, found)
-        # Where the same one ranks first on every slot, resampling sees no chance of a loss.
-        unseen = 1 - ((1 - confidence) / 2) ** (1 / len(table))
-        is_rank = [aggregate.name == "rank" for aggregate in self.aggregates]
-        margins = np.maximum(margins, 2 * unseen * np.abs(centres) * is_rank)
-        ends = np.array([centres - margins, centres + margins])
-        costs = self.values(table) * self.signs
-        # A geometric mean is about ratios, so the hardest instances must not set its interval.
-        by_ratio = (costs != 0).all(axis=0) & [a.name == "geometric" for a in self.aggregates]
-        if by_ratio.any() and np.isfinite(margins).all():
-
-            def logs(rows: NDArray[np.intp]) -> Floats:
-                found = np.log(self.values(table[rows])[:, by_ratio])
-                return np.asarray(found[own] - found[other])
-
-            factors = np.exp(margin_of_error(logs, instance_of, confidence, rng))
-            reach = costs[own][:, by_ratio] * (1 - np.array([factors, 1 / factors]))
-            ends[..., by_ratio] = centres[:, by_ratio] + np.sort(reach, axis=0) * (
-                factors > 1 + _NOISE
-            )
-        rows = zip(centres, *ends, strict=True)
-        return [tuple(map(one_or_all, row)) for row in rows]
-
-    def constraints(self, candidate: int, confidence: float) -> dict[str, tuple[float, ...]]:
-        """Each one's mean over the runs that gave it, and the ends of its interval."""
-        runs, found = [self._runs[candidate, slot] for slot in range(len(self._seeds))], {}
-        for name in sorted({name for run in runs for name in run.constraints}):
-            values = np.array([run.constraints.get(name, np.nan) for run in runs])
-            if (known := np.isfinite(values)).any():
-                rng, mean = generator(self._effort.seed, Purpose.HELD_OUT, 2), values[known].mean()
-                statistic = partial(_mean_of, values[known])
-                margin = margin_of_error(statistic, self._instance_of[known], confidence, rng)
-                found[name] = one_or_all([mean, mean - margin, mean + margin])
-        return found
-
-    def entries(self, candidates: Sequence[int], extras: Iterable[dict[str, Any]]) -> list[Entry]:
-        table, entries = self.table(candidates)[0], []
-        has_ranks = any(aggregate.name == "rank" for aggregate in self.aggregates)
-        for index, (value, extra) in enumerate(zip(self.values(table), extras, strict=True)):
-            runs = [self._runs[candidates[index], slot] for slot in range(len(self._seeds))]
-            mean = one_or_all(table[:, index].mean(axis=0) * self.signs) if has_ranks else None
-            own = {"value": one_or_all(value), "mean": mean, "candidate": candidates[index]}
-            entries.append(Entry(runs=runs, n_failed=sum(map(is_suspect, runs)), **own, **extra))
-        return entries
+        own = [aggregate_of("mean") if a.name == "rank" else a for a in self._terms.aggregates]
+        self._terms = self._terms._replace(aggregates=own)
 
     def facts(self, of_the_winner: bool = True) -> dict[str, Any]:
         """The fields that every summary has."""
-        names = {aggregate.name for aggregate in self.aggregates}
-        name = names.pop() if len(names) == 1 else CUSTOM
-        measure = _MEASURES.get(name, f"{name} cost")
+        names = {aggregate.name for aggregate in self._terms.aggregates}
+        measure = measure_of(names.pop() if len(names) == 1 else CUSTOM)
         facts = {
             "measure": measure if min(self.signs) > 0 else measure.replace("cost", "score"),
             "n_instances": len(self.names),
@@ -312,24 +234,6 @@ class HeldOut:
         self._kept.finish(summary.record())
         if (n_taken := len(self._runs) - self.n_new) > 0:
             logger.info(f"{n_taken} of these runs were in the study, and were not made again.")
-
-
-def fails_more(own: Mask, other: Mask, confidence: float) -> bool:
-    """McNemar's test, on the slots where just one of the two failed."""
-    excess = int(own.sum()) - int(other.sum())
-    return bool(excess > max(1, special.ndtri(confidence) * np.sqrt((own != other).sum())))
-
-
-def _are_flaky(broken: Mask, baseline: int) -> bool:
-    """They strike the baseline too, nobody clearly more than another, and spare most slots."""
-    usual = broken[:, baseline]
-    exceeds = partial(fails_more, confidence=_FLAKY_CONFIDENCE)
-    is_alike = not any(exceeds(own, usual) or exceeds(usual, own) for own in broken.T)
-    return is_alike and bool(usual.any() and broken.any(axis=1).mean() < 0.5)
-
-
-def _mean_of(values: Floats, rows: NDArray[np.intp]) -> Floats:
-    return np.asarray(values[rows].mean())
 
 
 def _key(params: Mapping[str, Any]) -> str:

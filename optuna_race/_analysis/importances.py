@@ -9,7 +9,7 @@ from scipy import special
 from optuna_race._analysis.estimates import TAILS, Estimator, warn_if_custom
 from optuna_race._analysis.record import StudyRecord
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race._model.model import Model, one_thread
+from optuna_race._model.model import Model, one_blas_thread
 
 # Predictions to spend on the importances, within these bounds for each parameter.
 _PREDICTIONS, _FEWEST, _MOST = 16_000, 128, 1024
@@ -52,7 +52,7 @@ def shares(estimator: Estimator) -> list[dict[str, float]]:
     table = estimator.record.table
     if not table.axes or not estimator.row_of:
         return [{}] * table.n_objectives
-    with one_thread():
+    with one_blas_thread():
         return [_shares(estimator.model, objective) for objective in range(table.n_objectives)]
 
 

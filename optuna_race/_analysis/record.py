@@ -22,7 +22,7 @@ _MAX_WANTED = 60
 class StudyRecord:
     def __init__(self, study: Study) -> None:
         self.reader = reader = StudyReader(study)
-        self.source = reader.race_state() if reader.lock_step else reader.stream()
+        self.source = reader.state()
         self.table: RunTable = self.source.table
         self.aggregates = reader.aggregates
         self.elites = elites_of(reader, self.source)

@@ -11,7 +11,7 @@ import numpy as np
 from optuna_race._core.runs.table import Run
 from optuna_race._core.text import counted, rounded, text_table
 from optuna_race._study import stored
-from optuna_race._study.held_out import summary_of
+from optuna_race._study.held_out import stored_summary
 
 _LINE_WIDTH = 100
 _NUMBERS = ("value", "mean", "gain", "low", "high", "own_gain", "own_low", "own_high")
@@ -160,7 +160,7 @@ class Summary:
 
     @classmethod
     def stored_in(cls, attrs: Mapping[str, Any]) -> Self | None:
-        if (record := summary_of(attrs, cls.KIND)) is None:
+        if (record := stored_summary(attrs, cls.KIND)) is None:
             return None
         return cls(rows=list(map(_entry_of, record.pop("entries"))), **record)
 

@@ -2,24 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_race._analysis.held_out import (
-    Effort,
-    HeldOut,
-    baseline_params,
-    fails_more,
-    open_held_out,
-)
+from optuna_race._analysis.held_out import Effort, HeldOut, baseline_params, open_held_out
 from optuna_race._analysis.results import best_trials
 from optuna_race._analysis.summary import Entry, Summary, gain_cells, text_of
 from optuna_race._core.checks import check_confidence, check_optional_count
-from optuna_race._core.runs.outage import is_suspect
 from optuna_race._study import stored
 from optuna_race._study.problem import HasProblem, problem_of
 
@@ -161,44 +152,27 @@ def compare(
     ]
     contenders = {c: (row["label"], row["params"]) for c, row in zip(candidates, rows, strict=True)}
     facts: dict[str, Any] = held_out.facts() | {"confidence": confidence}
-    if baseline is None:
-        held_out.run(contenders)
-        return Validation(rows=_entries(held_out, candidates, rows, confidence), **facts)
-    held_out.baseline = held_out.candidate(baseline)
-    candidates.append(held_out.baseline)
-    held_out.run({candidates[-1]: ("the baseline", baseline)} | contenders)
-    # Bonferroni: of many elites, one would look better by chance.
-    level = 1 - (1 - confidence) / (len(trials) * len(held_out.signs))
-    gains = held_out.gains(candidates, [(index, -1) for index in range(len(trials))], level)
-    own = baseline_params(held_out.study, held_out.problem, None)
-    for row, (gain, low, high) in zip(rows, gains, strict=True):
-        row |= {"gain": gain, "low": low, "high": high}
-        row["label"] += " (the study's baseline)" * (row["params"] == own != baseline)
-    label, against = held_out.called(baseline)
-    rows.append({"params": dict(baseline), "label": label})
-    *entries, last = _entries(held_out, candidates, rows, confidence)
-    entries = [replace(e, fails_more=_fails_more(e, last, confidence)) for e in entries]
-    facts |= _by_instance(held_out, candidates)
-    return Validation(rows=[*entries, last], against=against, **facts)
-
-
-def _entries(
-    held_out: HeldOut, candidates: list[int], rows: list[dict[str, Any]], confidence: float
-) -> list[Entry]:
-    limits = ({"constraints": held_out.constraints(c, confidence)} for c in candidates)
-    return held_out.entries(candidates, (row | own for row, own in zip(rows, limits, strict=True)))
-
-
-def _fails_more(entry: Entry, baseline: Entry, confidence: float) -> bool:
-    own, usual = (np.array(list(map(is_suspect, e.runs))) for e in (entry, baseline))
-    return fails_more(own, usual, confidence)
-
-
-def _by_instance(held_out: HeldOut, candidates: list[int]) -> dict[str, Any]:
-    table, instance_of = held_out.table(candidates)
-    rows, n_wins = [], 0
-    for instance in np.unique(instance_of).tolist():
-        costs = table[instance_of == instance][:, [0, -1]].mean(axis=0)
-        rows.append([held_out.names[instance], *(costs * held_out.signs).tolist()])
-        n_wins += bool((costs[0] < costs[1]).all())
-    return {"by_instance": rows, "n_wins": n_wins}
+    if baseline is not None:
+        candidates.append(held_out.candidate(baseline))
+        contenders = {candidates[-1]: ("the baseline", baseline)} | contenders
+    held_out.run(contenders)
+    costs = held_out.costs(candidates, None if baseline is None else -1)
+    if baseline is not None:
+        # Bonferroni: of many elites, one would look better by chance.
+        level = 1 - (1 - confidence) / (len(trials) * len(held_out.signs))
+        gains = costs.gains([(place, -1) for place in range(len(trials))], level)
+        own = baseline_params(held_out.study, held_out.problem, None)
+        for place, (row, (gain, low, high)) in enumerate(zip(rows, gains, strict=True)):
+            row |= {"gain": gain, "low": low, "high": high}
+            row["fails_more"] = costs.fails_more(place, -1, confidence)
+            row["label"] += " (the study's baseline)" * (row["params"] == own != baseline)
+        label, facts["against"] = held_out.called(baseline)
+        rows.append({"params": dict(baseline), "label": label})
+        pairs, names = costs.by_instance(0, -1), held_out.names
+        facts["by_instance"] = [
+            [names[i], *(x * held_out.signs).tolist()] for i, x in pairs.items()
+        ]
+        facts["n_wins"] = sum(bool((first < usual).all()) for first, usual in pairs.values())
+    for place, row in enumerate(rows):
+        row["constraints"] = costs.constraints(place, confidence)
+    return Validation(rows=costs.entries(rows), **facts)

@@ -26,7 +26,7 @@ _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(:log)?(?:=(.*))?")
 _FORMS = "Write {level:1..19=3}, {rate:0.001..1.0:log=0.1} or {mode:fast|safe=safe}."
 
 
-class Knob(NamedTuple):
+class Placeholder(NamedTuple):
     """One parameter. ``present`` is its value in the baseline, if that is given."""
 
     present: Any
@@ -55,7 +55,7 @@ class Template:
 
     def __init__(self, words: Sequence[str], fields: Collection[str]) -> None:
         self.words = list(words)
-        self.knobs: dict[str, Knob] = {}
+        self.knobs: dict[str, Placeholder] = {}
         self.used: set[str] = set()
         found = [m for word in words for m in _PLACEHOLDER.finditer(word) if not m[1]]
         # A bare name may come before the placeholder that defines it.
@@ -127,7 +127,7 @@ def _filled(words: Sequence[str], values: Mapping[str, Any]) -> list[str]:
     return [new for word in words if (new := _PLACEHOLDER.sub(text, word)) or not word]
 
 
-def _knob(values: str) -> Knob:
+def _knob(values: str) -> Placeholder:
     if "|" in values:
         return _choice(values)
     if not (match := _RANGE.fullmatch(values)):
@@ -141,15 +141,15 @@ def _knob(values: str) -> Knob:
     if log and low <= 0:
         raise ValueError("a range with :log must begin above 0.")
     if present is None:
-        return Knob(None, (), low, high, log)
+        return Placeholder(None, (), low, high, log)
     if not re.fullmatch(_NUMBER, present) or not low <= float(present) <= high:
         raise ValueError(f"the present value {present!r} is not in the range.")
     if kind is int and not float(present).is_integer():
         raise ValueError(f"{present} is no whole number. For reals, write {low}.0..{high}.0.")
-    return Knob(kind(float(present)), (), low, high, log)
+    return Placeholder(kind(float(present)), (), low, high, log)
 
 
-def _choice(values: str) -> Knob:
+def _choice(values: str) -> Placeholder:
     *choices, last = values.split("|")
     # Choices may hold a = too, so the present value is the ending that is one of them.
     splits = [(last[:at], last[at + 1 :]) for at, letter in enumerate(last) if letter == "="]
@@ -158,4 +158,4 @@ def _choice(values: str) -> Knob:
         raise ValueError(f"the present value {splits[-1][1]!r} is none of the choices.")
     if len({*choices, last}) <= len(choices):
         raise ValueError("a choice is listed twice.")
-    return Knob(present, (*choices, last))
+    return Placeholder(present, (*choices, last))

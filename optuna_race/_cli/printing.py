@@ -7,13 +7,13 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from optuna_race._core.runs.aggregates import measure_of
 from optuna_race._core.text import rounded, text_table
 from optuna_race.scenario._space import value_text
 from optuna_race.scenario._study.results import Json
 
 _WIDEST_COLUMN = 40
 _MOST_LISTED_INSTANCES = 30
-_SCORES = {"rank": "mean rank", "median": "median cost", "geometric": "geometric mean"}
 
 
 def show(summary: Json, as_json: bool, changes: str = "") -> None:
@@ -42,10 +42,12 @@ def training_rows(summary: Json) -> list[list[str]]:
     """A column for each elite, so that a hundred parameters still fit the screen."""
     elites = summary["elites"]
     rows = [["trial", *(heading(elite, None) for elite in elites)]]
-    score = _SCORES.get(summary["aggregate"])
+    has_scores = summary["aggregate"] != "mean" and all(e["score"] is not None for e in elites)
     # The rank of a lone elite says nothing.
-    if score and all(elite["score"] is not None for elite in elites) and len(elites) > 1:
-        rows.append([score, *(f"{elite['score']:.4g}" for elite in elites)])
+    if has_scores and len(elites) > 1:
+        rows.append(
+            [measure_of(summary["aggregate"]), *(f"{elite['score']:.4g}" for elite in elites)]
+        )
     return rows + _mean_rows(elites)
 
 

@@ -18,7 +18,7 @@ from optuna_race.scenario._files.configurations import read_configurations
 from optuna_race.scenario._scenario import Scenario
 from optuna_race.scenario._study import testing
 from optuna_race.scenario._study.identity import StudyDiffers
-from optuna_race.scenario._study.opening import earlier_studies, open_study
+from optuna_race.scenario._study.opening import open_study, studies_in
 from optuna_race.scenario._study.results import Json, add_changes, store_command_lines, summary_of
 from optuna_race.scenario._study.search import search_for
 from optuna_race.scenario._text import ScenarioError, warn
@@ -56,7 +56,7 @@ def _tune(
     if journal is None:
         warn("logFile is empty, so nothing is saved and an interrupted run cannot resume.")
     study, scenario = open_study(scenario, search, journal, arguments.study)
-    earlier = [old for path in arguments.warm_start for old in earlier_studies(path, study)]
+    earlier = [old for path in arguments.warm_start for old in studies_in(path, study)]
     if n_runs := len(runs(study)):
         logger.info(f"Resuming the study {study.study_name!r} from its {n_runs} runs in {journal}.")
     elif journal is not None:

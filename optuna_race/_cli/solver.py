@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from optuna_race._cli.log import shown_log
-from optuna_race._cli.tuning import Json, Phase, Subject, Timing, drive, files_in
+from optuna_race._cli.subject import Json, Phase, Subject, Timing
+from optuna_race._cli.tuning import drive, files_in
 from optuna_race._core.log import logger
 from optuna_race._core.runs.table import Run
 from optuna_race._frontends.objective import RaceObjective

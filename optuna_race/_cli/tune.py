@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 from optuna_race._cli.placeholders import Template
-from optuna_race._cli.tuning import Json, Phase, Subject, Timing, drive, files_in
+from optuna_race._cli.subject import Json, Phase, Subject, Timing
+from optuna_race._cli.tuning import drive, files_in
 from optuna_race._core.log import logger
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race._workers.command import (

@@ -1,6 +1,5 @@
 """What `tune` and `solver` share: time the baseline, search, and test the winner against it."""
 
-import abc
 import argparse
 import hashlib
 import json
@@ -10,11 +9,10 @@ import statistics
 import sys
 import textwrap
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import optuna
@@ -27,93 +25,30 @@ from optuna_race._analysis.results import elites, runs
 from optuna_race._analysis.validate import validate
 from optuna_race._cli import suspects, verdict
 from optuna_race._cli.log import resumable, shown_log
+from optuna_race._cli.subject import BaselineRun, Json, Subject, Timing
 from optuna_race._core.log import logger
 from optuna_race._core.runs.table import Run
 from optuna_race._frontends.dashboard import show_results
-from optuna_race._frontends.objective import RaceObjective
 from optuna_race._frontends.optimize import optimize
 from optuna_race._frontends.pruners import FriedmanPruner
 from optuna_race._frontends.sampler import RaceSampler
 from optuna_race._study import stored
+from optuna_race._study.files import file_digest, files_beneath, is_ours
 from optuna_race._study.journal import open_journal
 from optuna_race._study.lock import sole_driver
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import problem_of
 from optuna_race._workers.command import waiting_threads
-from optuna_race._workers.pool import open_workers, perform_all
-from optuna_race._workers.target import Job, RunContext
-from optuna_race.scenario._files.instances import files_beneath, is_ours
-
-Json = dict[str, Any]
-Phase = Literal["timing", "search", "closing"]
 
 _PROGRESS = "optuna_race:command:{}"
 # With neither budget, whichever of these is the smaller.
 _USUAL_SECONDS, _USUAL_RUNS = 600, 1000
 # With fewer, an interval says nothing about new instances.
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 5, 50
-_FEWEST_TIMED, _MOST_TIMED = 3, 20
 _LIMIT_FACTOR = 5
 # Pairs of runs in the closing comparison: what it needs, and what it takes if they are cheap.
 _ENOUGH_PAIRS, _MOST_PAIRS = 30, 100
 _ENDING_SECONDS = 1.0
-
-
-class BaselineRun(NamedTuple):
-    """``instance`` counts the training instances, and ``seconds`` are on the wall clock."""
-
-    instance: int
-    status: str
-    cost: float | None
-    seconds: float
-    metrics: dict[str, float]
-
-
-class Timing(NamedTuple):
-    """The time limit of a run, and the baseline's first runs, from which it comes."""
-
-    limit: float
-    runs: list[BaselineRun]
-
-
-@dataclass(kw_only=True)
-class Subject(abc.ABC):
-    """What a command tunes."""
-
-    name: str
-    instances: Sequence[Any]
-    baseline: Mapping[str, Any] | None
-    identity: Any
-    """What gives results their meaning, as JSON. It may hold secrets, so it is not stored."""
-    files: Sequence[Path]
-    """Their names and contents belong to the identity."""
-    longest: float = 3600
-    """The time limit of the baseline's first runs, unless the budget needs a lower one."""
-    in_process: bool = False
-    """A run may crash or hang the process that makes it, so that a thread will not do."""
-
-    @abc.abstractmethod
-    def objective(self, instances: Sequence[Any], timing: Timing, phase: Phase) -> RaceObjective:
-        """With a cutoff, the search caps runs and the closing comparison gives a speed-up."""
-
-    @abc.abstractmethod
-    def conclude(self, params: Mapping[str, Any], out: Path | None) -> tuple[Json, str]:
-        """Write the answer to ``out``, and give it for `--json` and as the summary's end."""
-
-    @abc.abstractmethod
-    def for_report(self, params: Mapping[str, Any], out: Path | None) -> tuple[str, str]:
-        """A sentence, and the answer to show beneath it. They are stored, so hold no secret."""
-
-    def as_run(self, params: Mapping[str, Any]) -> Json:
-        """A trial's parameters as the program gets them."""
-        return dict(params)
-
-    def timed(self, timing: Timing, instances: Sequence[Any]) -> None:  # noqa: B027
-        """Hear of the baseline's first runs, also when they were made before a resume."""
-
-    def reviewed(self, made: Sequence[Run], instances: Sequence[Any]) -> list[Run]:
-        """The runs, with those rejected whose answers other runs have since proved wrong."""
-        return list(made)
 
 
 def files_in(paths: Sequence[Path], arguments: argparse.Namespace) -> list[Path]:
@@ -140,7 +75,7 @@ def drive(subject: Subject, arguments: argparse.Namespace, ranks: Executor | Non
         logger.warning("--parallel is ignored, since the ranks make the runs.")
     n_threads = 1 if subject.in_process or ranks else arguments.parallel
     with shown_log(arguments.quiet), waiting_threads(n_threads) as threads, resumable(journal):
-        tuning = _Tuning(subject, arguments, ranks or threads)
+        tuning = _Steps(subject, arguments, ranks or threads)
         result, changes = tuning.result()
     own, ending = subject.conclude(result["params"], out)
     tuning.show(verdict.described(result), changes, *subject.for_report(result["params"], out))
@@ -162,7 +97,7 @@ def _journal(arguments: argparse.Namespace) -> Path:
     return arguments.journal or Path(f"{getattr(arguments, 'solver', 'tune')}.journal")
 
 
-class _Tuning:
+class _Steps:
     """Each step leaves its result in the study, so that the same command goes on from there."""
 
     def __init__(
@@ -253,40 +188,13 @@ class _Tuning:
             given = self._arguments.time_limit
             limit = given or min(self._subject.longest, self._seconds / 20)
             with sole_driver(self._study):
-                made = [] if self._subject.baseline is None else self._baseline_runs(limit)
+                where = self._workers(limit)
+                made = self._subject.baseline_runs(self._training, limit, self._seconds / 10, where)
             if not given and made and all(run.status != "timeout" for run in made):
                 slowest = max(run.seconds for run in made)
                 limit = min(limit, max(float(f"{_LIMIT_FACTOR * slowest:.2g}"), 1))
             return Timing(limit, made)
         return Timing(kept[0], [BaselineRun(*run) for run in kept[1]])
-
-    def _baseline_runs(self, limit: float) -> list[BaselineRun]:
-        assert self._subject.baseline is not None
-        logger.info("Timing the baseline.")
-        problem = problem_of(self._subject.objective(self._training, Timing(limit, []), "timing"))
-        config = problem.space.config(self._subject.baseline, "the baseline", 0)
-        n_runs = min(max(len(self._training), _FEWEST_TIMED), _MOST_TIMED)
-        deadline = time.monotonic() + self._seconds / 10
-        made, errors = [], []
-        with open_workers(problem.target, problem.instances, **self._workers(limit)) as workers:
-            for first in range(0, n_runs, workers.size):
-                jobs = [
-                    Job(config, s + 1, RunContext(0, s % len(self._training), problem.cutoff), s)
-                    for s in range(first, min(first + workers.size, n_runs))
-                ]
-                for job, outcome in perform_all(workers, jobs):
-                    run = problem.settle(job, outcome, 0, 0, 1)
-                    cost = run.cost if math.isfinite(run.cost) else None
-                    made.append(
-                        BaselineRun(run.instance, run.status, cost, outcome.elapsed, run.metrics)
-                    )
-                    if run.status in ("failed", "rejected"):
-                        errors.append(outcome.raised.exception() if outcome.raised else run.status)
-                if time.monotonic() > deadline:
-                    break
-        if len(errors) == len(made):
-            raise RuntimeError(f"the baseline does not work: {errors[-1]}")
-        return made
 
     def _search(self, timing: Timing) -> None:
         is_free = not (self._arguments.time or self._max_runs) and timing.runs
@@ -387,11 +295,6 @@ def _winner(study: optuna.Study, made: list[Run]) -> FrozenTrial | None:
 
 def _digest(subject: Subject, arguments: argparse.Namespace) -> str:
     """Part of the study's name, so that a changed job never meets the results of another."""
-
-    def parts() -> Iterator[Any]:
-        yield [subject.identity, subject.baseline, arguments.seed, arguments.time_limit]
-        for path in subject.files:
-            with path.open("rb") as file:
-                yield str(path), hashlib.file_digest(file, "sha256").hexdigest()
-
-    return hashlib.sha256(json.dumps([*parts()], sort_keys=True).encode()).hexdigest()[:8]
+    job = [subject.identity, subject.baseline, arguments.seed, arguments.time_limit]
+    job += [(str(path), file_digest(path)) for path in subject.files]
+    return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]

@@ -35,6 +35,9 @@ class Configuration(NamedTuple):
         )
 
 
+Locator = Callable[[Configuration], tuple[Point, dict[str, Axis]]]
+
+
 class SearchSpace(Protocol):
     def realise(self, choose: Chooser) -> Point | None:
         """Where a draw really lies; ``None`` if it is forbidden."""

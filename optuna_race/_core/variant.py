@@ -2,11 +2,11 @@
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from optuna_race._core.draws import Chooser, Draw, Key, uniform_draws
+from optuna_race._core.draws import Chooser, Draw, Key, SearchSpace, uniform_draws
 from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, Situation
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import Point
@@ -28,6 +28,11 @@ class Round(NamedTuple):
     """Tries the user's ``suggest``; ``None`` if forbidden. Ordinary objectives have none."""
     one_by_one: bool = False
     """Each call of ``draws`` serves one trial, as under ``study.optimize``."""
+
+    @classmethod
+    def of(cls, plan: RacePlan, number: int, n_parameters: int, space: SearchSpace | None) -> Self:
+        realise = space.realise if space else None
+        return cls(number, plan.carried, plan.n_new, plan.progress, n_parameters, realise)
 
 
 class Finalist(NamedTuple):

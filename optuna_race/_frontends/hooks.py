@@ -11,7 +11,6 @@ from optuna.trial import FrozenTrial
 
 from _optuna_race_shared.amendments import Amendment, prune_finished
 from optuna_race._core.lockstep.entrants import Entrant
-from optuna_race._core.lockstep.hooks import Hooks
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.evidence import Evidence
@@ -51,7 +50,7 @@ def _takes(callback: Any, n_arguments: int) -> bool:
     return True
 
 
-class StudyHooks(Hooks):
+class StudyHooks:
     def __init__(
         self,
         study: Study,
@@ -66,23 +65,16 @@ class StudyHooks(Hooks):
     ) -> None:
         self._study, self._store, self._state, self._problem = study, Store(study), state, problem
         self._callbacks = callbacks
-        self._given = given
-        self._stop_requested = stop_requested
+        self.given, self.stop_requested = given, stop_requested
         self._forget = forget
         self._max_runs = max_runs
         self.cautions = Cautions(state.table.n_runs, problem.names)
-
-    def given(self) -> list[Entrant]:
-        return self._given()
 
     def rescored(self, runs: list[Run]) -> list[Run]:
         return self._problem.rescored(runs, self._state.table.n_objectives)
 
     def refuted(self, candidate: int) -> list[Run]:
         return self._problem.refuted(self._state.table.runs.get(candidate, {}).values())
-
-    def stop_requested(self) -> bool:
-        return self._stop_requested()
 
     def agrees(self, elites: list[int]) -> bool:
         state, best = self._state, self._best()

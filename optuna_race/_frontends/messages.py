@@ -79,7 +79,7 @@ def announce_winners(
                 f"{failed} of the {len(runs)} runs of the elite "
                 f"trial {state.trial_of[candidate]} did not succeed."
             )
-    ranked = [(signs[0] * v[0], state.trial_of[c], c) for c, v in valued.items() if v]
+    ranked = [(c, values) for c in state.standings() if (values := valued.get(c))]
     usual = baseline.params if baseline else {}
     known = state.raced.get(baseline.key) if baseline else None
     if baseline is not None and not state.table.runs.get(-1 if known is None else known):
@@ -94,10 +94,10 @@ def announce_winners(
     elif len(signs) > 1:
         logger.info(f"Finished with {len(valued)} elite(s).{load}")
     else:
-        cost, _, winner = min(ranked)
+        winner, values = ranked[0]
         verdict = " That is the baseline: nothing has beaten it." if winner == known else ""
         # A command prints its own table of values.
-        value = Wording(f", with the value {shown(signs[0] * cost)},")
+        value = Wording(f", with the value {shown(values[0])},")
         best = f"{_described(state, winner, {} if verdict else usual)}.{verdict}{load}"
         logger.info("Finished with %d elite(s). The best%s is %s", len(valued), value, best)
         if (

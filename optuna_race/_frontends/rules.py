@@ -22,6 +22,8 @@ from optuna_race._core.variant import SamplerSettings
 from optuna_race._study import stored
 
 _FIRST_TEST_UNDER_OTHER_SAMPLERS = 3
+# A screening test may err so many times as often, up to this rate.
+_SCREENING_FACTOR, _MOST_ERRORS = 10, 0.5
 
 
 class RacingPruner(BasePruner):
@@ -57,11 +59,10 @@ def rule_of(pruner: BasePruner) -> Rule:
 
 
 def _screening(pruner: BasePruner) -> Callable[[Floats], Mask] | None:
-    """With ten times the error rate, but at most a half."""
     if not isinstance(pruner, RacingPruner):
         return None
     lenient, usual = copy.copy(pruner), pruner.confidence
-    lenient.confidence = min(usual, max(0.5, 1 - 10 * (1 - usual)))
+    lenient.confidence = min(usual, 1 - min(_MOST_ERRORS, _SCREENING_FACTOR * (1 - usual)))
     return lenient.survivors
 
 

@@ -8,12 +8,12 @@ from optuna import Trial, TrialPruned
 from optuna.trial import FrozenTrial
 
 from optuna_race._core.draws import Configuration, Key, uniform_draws
-from optuna_race._core.exits import Exit
-from optuna_race._core.runs.outage import Outage, OutageWatch
+from optuna_race._core.runs.outage import TRIES_OF_AN_INSTANCE, Outage, OutageWatch
 from optuna_race._core.runs.seeds import Purpose, fresh_seed, generator
 from optuna_race._core.runs.table import Run, has_cost
 from optuna_race._core.runs.values import is_feasible, worst_values
 from optuna_race._core.statistics.interval import upper_bound
+from optuna_race._core.trials import Exit
 from optuna_race._core.variant import SamplerSettings
 from optuna_race._frontends.cautions import Cautions
 from optuna_race._frontends.messages import announce_changes, announce_if_nearest
@@ -33,8 +33,6 @@ from optuna_race._workers.target import Forbidden, Job, RunContext
 
 # Until some run has worked, a trial gets this many, so that the first runs span configurations.
 _RUNS_BEFORE_A_SUCCESS = 2
-# An instance is taken to be broken once this many configurations failed there, and none worked.
-_FAILURES_OF_A_BROKEN_INSTANCE = 8
 
 
 def run_trial(problem: Problem, trial: Trial) -> float | list[float]:
@@ -157,7 +155,7 @@ class _Walker:
         if run.instance not in self._is_broken:
             space, rng = self._problem.space, generator(self._seed, Purpose.SURVEY, run.instance)
             n_failed, works = self._session.stream.n_failures[run.instance] + 1, False
-            for _ in range(n_failed, _FAILURES_OF_A_BROKEN_INSTANCE):
+            for _ in range(n_failed, TRIES_OF_AN_INSTANCE):
                 if not works and (found := space.draw_new(uniform_draws(rng), (), rng)):
                     config = space.config(found[0].params, "a probe")
                     works = has_cost(

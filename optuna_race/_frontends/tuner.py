@@ -16,7 +16,8 @@ from optuna_race._core.lockstep.scheduler import Computation, Signal
 from optuna_race._core.log import logger
 from optuna_race._frontends.dashboard import dashboard_feed
 from optuna_race._frontends.objective import RaceObjective
-from optuna_race._frontends.tuning import OpenTuning, Options
+from optuna_race._frontends.options import Options
+from optuna_race._frontends.tuning import OpenTuning
 from optuna_race._study import stored
 from optuna_race._study.lock import DriverLock
 from optuna_race._study.optuna_internals import Store, stoppable

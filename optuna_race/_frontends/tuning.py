@@ -3,98 +3,39 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
-
-from optuna import Study
 
 from optuna_race._analysis.change_table import estimated_changes
 from optuna_race._analysis.estimates import Estimator
 from optuna_race._analysis.record import StudyRecord
-from optuna_race._core.checks import check_count, check_optional_count, check_optional_positive
 from optuna_race._core.draws import Configuration
-from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.capping import Capping
 from optuna_race._core.lockstep.dispatch import Request
 from optuna_race._core.lockstep.entrants import Entrant
-from optuna_race._core.lockstep.scheduler import Computation, Scheduler, Signal, Tuning
+from optuna_race._core.lockstep.scheduler import Computation, RaceSetup, Scheduler, Signal
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import Wording, logger
 from optuna_race._core.runs.outage import Outage
 from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.runs.table import Run
-from optuna_race._frontends.hooks import Callbacks, StudyHooks
+from optuna_race._frontends.hooks import StudyHooks
 from optuna_race._frontends.messages import announce_changes, announce_winners
+from optuna_race._frontends.options import Options
 from optuna_race._frontends.results import Results
-from optuna_race._frontends.rules import method_of, rule_of, schedule_of
-from optuna_race._frontends.sampler import RaceSampler
+from optuna_race._frontends.rules import method_of, schedule_of
 from optuna_race._study import stored
 from optuna_race._study.coordinates import axis_of
-from optuna_race._study.given import Enqueued, configuration_of, hinted, stored_baseline
+from optuna_race._study.given import Enqueued, hinted, stored_baseline
 from optuna_race._study.joining import join
 from optuna_race._study.optuna_internals import Store
-from optuna_race._study.problem import Problem, problem_of
-from optuna_race._study.reader import StudyReader, signs_of
+from optuna_race._study.problem import Problem
+from optuna_race._study.reader import StudyReader
 from optuna_race._study.tickets import Ticket, Tickets
-from optuna_race._study.warm_start import WarmStart, checked_studies
+from optuna_race._study.warm_start import WarmStart
 from optuna_race._study.writer import StudyWriter
 from optuna_race._workers.target import Job, Outcome, Retry, RunContext, own_copy
 from optuna_race._workers.throttle import Throttle
-
-
-@dataclass(kw_only=True)
-class Options:
-    """Those of a ``Tuner``. They are checked before any write."""
-
-    study: Study
-    objective: Any
-    max_runs: int | None
-    n_races: int | None
-    timeout: float | None
-    max_target_time: float | None
-    capping: bool | Capping
-    run_ahead: bool
-    callbacks: Iterable[Callable[..., None]]
-    n_retries: int
-    baseline: Mapping[str, Any] | None
-    warm_start: Study | Iterable[Study] | None
-
-    def __post_init__(self) -> None:
-        self.sampler, self.problem = _checked_sampler(self.study), problem_of(self.objective)
-        problem, baseline = self.problem, self.baseline
-        self.terms, self.rule = problem.terms(signs_of(self.study)), rule_of(self.study.pruner)
-        self.budget = self._budget()
-        if self.capping and problem.cutoff is None:
-            raise ValueError(
-                "`capping` needs a run-time objective: give the RaceObjective a `cutoff`."
-            )
-        check_count("n_retries", self.n_retries, minimum=0)
-        self.listeners = Callbacks(self.callbacks)
-        self.present = (
-            None if baseline is None else configuration_of(baseline, problem.space, "baseline")
-        )
-        self.earlier_studies = checked_studies(self.warm_start, self.study)
-
-    def _budget(self) -> Budget:
-        max_runs, n_races, target_time = self.max_runs, self.n_races, self.max_target_time
-        check_optional_count("max_runs", max_runs)
-        check_optional_count("n_races", n_races)
-        check_optional_positive("max_target_time", target_time)
-        check_optional_positive("timeout", self.timeout)
-        limits = max_runs and int(max_runs), n_races and int(n_races), target_time, self.timeout
-        if limits == (None, None, None, None):
-            raise ValueError(
-                "The race needs a budget. Pass `max_runs` (1000 is a fair start), `n_races`, "
-                "`max_target_time` or `timeout`."
-            )
-        if target_time is not None and target_time < (self.problem.cutoff or 0):
-            raise ValueError(
-                f"`max_target_time`={target_time} does not cover one run with the cutoff "
-                f"{self.problem.cutoff}. Raise the budget or lower the cutoff."
-            )
-        start = time.monotonic()
-        return Budget(*limits, lambda: time.monotonic() - start)
 
 
 class OpenTuning:
@@ -120,6 +61,7 @@ class OpenTuning:
             self.writer.set(stored.TUNER, token and {"token": token, "width": n_workers})
         method = method_of(study, terms.aggregates)
         self._budget = stored.budget_record(options.budget)
+        self._clock_only = options.budget.clock_only
         self.writer.update(stored.METHOD, method | {"budget": self._budget})
         self._read_state(seed)
         state, reader = self.state, self._reader
@@ -144,7 +86,7 @@ class OpenTuning:
         )
         first_test, each_test = schedule_of(study, settings, problem.supply.block_size)
         capping = options.capping
-        tuning = Tuning(
+        tuning = RaceSetup(
             settings=settings,
             space=problem.space,
             supply=problem.supply,
@@ -302,7 +244,7 @@ class OpenTuning:
         if n_waiting := len(self._enqueued.entrants()):
             what = Wording("enqueued trial(s)", "configuration(s) of configurationsFile")
             logger.warning("%d %s wait for a larger budget.", n_waiting, what)
-        if not (self.scheduler.halted() or "timeout" in self._budget):
+        if not (self.scheduler.halted() or self._clock_only):
             self.writer.update(stored.METHOD, {"spent": self._spending()})
         self._hooks.cautions.check(self.scheduler.evidence, ending=has_run)
         explained = lambda: estimated_changes(Estimator(StudyRecord(self._study)))  # noqa: E731
@@ -335,15 +277,3 @@ def _earlier_baseline(
         logger.warning("The stored baseline is set aside: it has left the search space.")
         return None
     return stored_baseline(reader.baseline, problem.space)
-
-
-def _checked_sampler(study: Study) -> RaceSampler:
-    if not isinstance(study, Study):
-        raise TypeError(f"The first argument must be an Optuna study, but is {study!r:.80}.")
-    if not isinstance(study.sampler, RaceSampler):
-        raise ValueError(
-            f"A lock-step race cannot use {type(study.sampler).__name__}. Pass "
-            "`sampler=optuna_race.RaceSampler()` to `create_study` or `load_study`, or keep your "
-            "sampler and call `study.optimize(objective)`."
-        )
-    return study.sampler

@@ -52,7 +52,7 @@ class Model:
         self.sample = sample = sample_of(evidence, self.candidates)
         old = (settings or {}).get("kernels", {})
         n_steps = _FIRST_STEPS if not old else _LATER_STEPS if learning else 0
-        with one_thread():
+        with one_blas_thread():
             self.layout = Layout(
                 # A study without parameters has one candidate, and the model needs a column.
                 evidence.axes or {"": Axis(0, True)},
@@ -90,11 +90,11 @@ class Model:
 
     def functions(self, count: int, rng: np.random.Generator, doubt: float = 1.0) -> Values:
         """So many sets of values that the runs allow; with no ``doubt``, the likeliest."""
-        with one_thread():
+        with one_blas_thread():
             drawn = [criterion.values(count, rng, doubt) for criterion in self.criteria]
 
         def at(rows: Floats | None = None, which: Indices | None = None) -> Floats:
-            with one_thread():
+            with one_blas_thread():
                 features = None if rows is None else self.layout.features(rows)
                 return np.stack([values(features, which) for values in drawn], axis=-1)
 
@@ -234,7 +234,7 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def one_thread() -> AbstractContextManager[Any]:
+def one_blas_thread() -> AbstractContextManager[Any]:
     """The cores belong to the workers, and sums must not depend on the number of threads."""
     limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limit

@@ -18,7 +18,6 @@ from optuna.trial import FrozenTrial
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.table import RunTable, has_cost
 from optuna_race._core.runs.values import mean_rank
-from optuna_race._core.statistics.ranks import best_first
 from optuna_race._core.streaming.stream import Stream
 from optuna_race._study.coordinates import locate, value_at_level
 from optuna_race._study.given import MAX_HINTS
@@ -45,7 +44,7 @@ def identity_of(study: Study) -> str:
 def extract_of(study: Study) -> Extract | None:
     """``None`` if it has no result yet."""
     reader = StudyReader(study)
-    source = reader.race_state() if reader.lock_step else reader.stream()
+    source = reader.state()
     table, trials = source.table, reader.store.trials()
     ran = [c for c in sorted(table.points) if table.runs[c]]
     working = [c for c in ran if any(map(has_cost, table.runs[c].values()))]
@@ -107,19 +106,14 @@ def carried_over(value: Any, distribution: BaseDistribution) -> list[Any]:
 
 def _best_raced(state: RaceState) -> list[int]:
     """The elites, and then those who lasted longest in the latest race."""
-    table, values = state.table, state.final_values
-    elites = state.elites
-    if elites and all(values.get(c) for c in elites):
-        costs = np.array([values[c] for c in elites]) * table.signs
-        elites = [elites[index] for index in best_first(costs)]
+    table = state.table
     rivals = state.allowed(state.races[-1].members) if state.races else []
-    return list(dict.fromkeys([*elites, *_by_rank(table, [c for c in rivals if table.runs[c]])]))
+    ran = [c for c in rivals if table.runs[c]]
+    return list(dict.fromkeys([*state.standings(), *_by_rank(table, ran)]))
 
 
 def _best_completed(stream: Stream) -> list[int]:
-    done = [c for c, own in stream.completed.items() if math.inf not in own.values]
-    order = best_first(np.array([stream.completed[c].values for c in done])) if done else []
-    return [done[index] for index in order]
+    return [c for c in stream.by_value() if math.inf not in stream.completed[c].values]
 
 
 def _by_rank(table: RunTable, candidates: Sequence[int]) -> list[int]:

@@ -22,12 +22,12 @@ from typing import Any
 
 import numpy as np
 
+from optuna_race._study.files import file_digest
 from optuna_race._study.migrations import old_fingerprint
 
 _MAX_DEPTH = 20
 _MAX_NAME = 80
 _MAX_FILES = 16
-_FILE_END_BYTES = 2**22
 _MARK = "3"
 _COMMON = sys.stdlib_module_names - {"__main__"} | {"numpy", "pandas"}
 # What these modules' objects hold differs between processes, or changes as they are used.
@@ -145,11 +145,8 @@ def _hash(*parts: bytes) -> bytes:
 
 
 def _file_digest(path: str) -> str:
-    """Of a large file, only the size and both ends."""
-    with contextlib.suppress(PermissionError), open(path, "rb") as file:
-        size, start = os.path.getsize(path), file.read(_FILE_END_BYTES)
-        file.seek(max(len(start), size - _FILE_END_BYTES))
-        return _hash(os.fsencode(path), b"%d" % size, start, file.read()).hex()
+    with contextlib.suppress(PermissionError):
+        return _hash(os.fsencode(path), file_digest(path).encode()).hex()
     return ""
 
 

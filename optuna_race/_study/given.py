@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Key, at_point
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.entrants import Entrant
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.log import logger
 from optuna_race._core.runs.seeds import Purpose, generator
-from optuna_race._core.statistics.ranks import best_first
+from optuna_race._core.runs.values import in_order
+from optuna_race._core.trials import Exit
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import contains
 from optuna_race._study.space import Space, fixed, picker
@@ -70,7 +69,7 @@ class Enqueued:
         return found
 
 
-def configuration_of(params: object, space: Space, argument: str) -> Configuration:
+def given_configuration(params: object, space: Space, argument: str) -> Configuration:
     """What the user passed as ``argument``."""
     if not isinstance(params, Mapping):
         raise TypeError(
@@ -105,12 +104,10 @@ def hinted(
     trials: Sequence[FrozenTrial], signs: Sequence[float], space: Space, seed: int
 ) -> list[Configuration]:
     """The best of the trials that came from elsewhere, as far as they fit this space."""
-    if not trials:
-        return []
-    best = best_first(np.array([trial.values for trial in trials]) * signs)[:MAX_HINTS]
+    by_number = {trial.number: trial for trial in trials}
+    best = in_order({trial.number: trial.values for trial in trials}, signs)[:MAX_HINTS]
     found = (
-        space.nearest(trials[i].params, generator(seed, Purpose.TRIAL_DRAWS, trials[i].number))
-        for i in best
+        space.nearest(by_number[n].params, generator(seed, Purpose.TRIAL_DRAWS, n)) for n in best
     )
     return [configuration for configuration in found if configuration is not None]
 

@@ -66,7 +66,7 @@ class KeptRuns:
         stored.write_attr(self._store, _FINISHED.format(self._kind), self._began)
 
 
-def summary_of(attrs: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
+def stored_summary(attrs: Mapping[str, Any], kind: str) -> dict[str, Any] | None:
     """The latest of this kind, with the records of its runs in place of their names."""
     if (summary := attrs.get(_SUMMARY.format(kind))) is None:
         return migrations.old_summary(attrs, kind)

@@ -9,6 +9,7 @@ from optuna.trial import TrialState
 
 from optuna_race._core.runs.aggregates import CUSTOM, stored_aggregate
 from optuna_race._study import stored
+from optuna_race._study.migrations import race_start
 from optuna_race._study.problem import Problem
 from optuna_race._study.writer import StudyWriter
 
@@ -30,7 +31,7 @@ def join(writer: StudyWriter, problem: Problem, setup: dict[str, Any], trial: in
         while stored.SETUP not in attrs and time.monotonic() < deadline:
             time.sleep(0.02)
             attrs = stored.read_attrs(store)
-    if stored.SETUP not in attrs and stored.ROUND.format(1) in attrs:
+    if stored.SETUP not in attrs and race_start(attrs, 1):
         check_loop(stored.STREAMING, setup["loop"])
     if stored.SETUP not in attrs:
         writer.set(stored.SETUP, setup)

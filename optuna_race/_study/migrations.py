@@ -147,18 +147,22 @@ def _old_run(instance: int, seed: int, cost: Any, time: Any, status: str) -> dic
     return {"race": 0, "instance": instance, "seed": seed, **own}
 
 
-def race_start(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Formats 1 and 2 kept a plan's limits among its fields, and marked the closing race."""
-    if "limits" in record["plan"]:
+def race_start(attrs: Mapping[str, Any], number: int) -> Mapping[str, Any] | None:
+    """Formats 1 and 2 kept a plan's limits among its fields, and a streaming race without one."""
+    record: Mapping[str, Any] | None = attrs.get(stored.RACE_START.format(number))
+    if record is None and (old := attrs.get(f"optuna_race:round:{number}")):
+        empty = {"n_new": 0, "slots": [], "max_slots": 0, "n_seen": 0, "first_test": None}
+        record = old | {"plan": empty | {"carried": old["elites"], "progress": 0.0}, "members": []}
+    if record is None or "limits" in record["plan"]:
         return record
     plan = dict(record["plan"])
     limits = {name: plan.pop(name) for name in ("slack", "ceiling", "time_share") if name in plan}
     plan["progress"] = 1.0 if plan.pop("closing", False) else plan["progress"]
     plan.pop("explores", None)
-    return {**record, "plan": plan | {"limits": limits}, "model": variant_model(record["model"])}
+    return {**record, "plan": plan | {"limits": limits}, "model": _variant_model(record["model"])}
 
 
-def variant_model(model: Any) -> Any:
+def _variant_model(model: Any) -> Any:
     """The settings of the earlier `guided` mean nothing to today's, which learns its own."""
     return None if model and "objectives" in model else model
 

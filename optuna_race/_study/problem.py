@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -81,6 +81,10 @@ class Problem:
             "aggregates": [(own.name, own.signature()) for own in terms.aggregates],
             "options": options,
         }
+
+    def extended(self, kind: type["Problem"], **changes: Any) -> "Problem":
+        """The same as one of a subclass, whose own fields are among the ``changes``."""
+        return kind(**{each.name: getattr(self, each.name) for each in fields(Problem)} | changes)
 
     def check_study(self, store: Store) -> None:
         """Before the setup is compared, a subclass may refuse a study for reasons of its own."""

@@ -10,13 +10,13 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
-from optuna_race._core.lockstep.state import Ending, RaceState, TrialRecord
+from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.aggregates import Aggregate, stored_aggregate
 from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.table import Axis, Point, has_cost
 from optuna_race._core.streaming.stream import Stream
+from optuna_race._core.trials import Ending, Exit, TrialRecord
 from optuna_race._core.variant import Variant
 from optuna_race._study import migrations, stored
 from optuna_race._study.coordinates import locate
@@ -112,10 +112,13 @@ class StudyReader:
     def races(self) -> Iterator[tuple[RaceRecord, bool]]:
         """Those of a lock-step study, and whether each has ended."""
         for number in count(1):
-            if (start := self.attrs.get(stored.RACE_START.format(number))) is None:
+            if (start := migrations.race_start(self.attrs, number)) is None:
                 return
             end = self.attrs.get(stored.RACE_END.format(number))
-            yield stored.race_of(number, migrations.race_start(start), end), end is not None
+            yield stored.race_of(number, start, end), end is not None
+
+    def state(self) -> RaceState | Stream:
+        return self.race_state() if self.lock_step else self.stream()
 
     def race_state(self, writer: StudyWriter | None = None) -> RaceState:
         """Of a lock-step study. A ``writer`` also reports runs that a kill left unreported."""

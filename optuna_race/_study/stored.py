@@ -36,7 +36,6 @@ EXCLUDED = "optuna_race:excluded"
 VOID = "optuna_race:void:{}"
 RACE_START = "optuna_race:start:{}"
 RACE_END = "optuna_race:end:{}"
-ROUND = "optuna_race:round:{}"
 SHARED_POINTS = "optuna_race:scouts"
 FIGURE = "dashboard:plot_data:optuna-race-"
 SCENARIO = "optuna_race:scenario:space"
@@ -167,18 +166,20 @@ def set_of(record: str) -> set[int]:
 
 def start_record(race: RaceRecord) -> dict[str, Any]:
     plan = vars(race.plan) | {"limits": race.plan.limits._asdict()}
-    return {"plan": plan, "members": race.members, "model": race.model, "after": race.n_known}
+    record = {"plan": plan, "members": race.members, "model": race.model}
+    return record | {"after": race.n_known, "variant": race.variant}
 
 
 def end_record(race: RaceRecord) -> dict[str, Any]:
     return {"slots": list(race.slots), "elites": list(race.elites), "n_runs": race.n_runs}
 
 
-def race_of(number: int, start: Mapping[str, Any], end: Mapping[str, Any] | None) -> RaceRecord:
+def race_of(
+    number: int, start: Mapping[str, Any], end: Mapping[str, Any] | None = None
+) -> RaceRecord:
     plan = RacePlan(**start["plan"] | {"limits": Limits(**start["plan"]["limits"])})
-    race = RaceRecord(
-        number, plan, start["members"], start["model"], start.get("after", number - 1)
-    )
+    known = start["members"], start["model"], start.get("after", number - 1), start.get("variant")
+    race = RaceRecord(number, plan, *known)
     if end is None:
         return race
     return race._replace(slots=end["slots"], elites=end["elites"], n_runs=end["n_runs"])

@@ -11,14 +11,12 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState
 
 from optuna_race._core.draws import Configuration
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
-from optuna_race._core.lockstep.state import Ending
 from optuna_race._core.runs.table import Point, Run, has_cost
-from optuna_race._core.streaming.rounds import RoundRecord
+from optuna_race._core.trials import Ending, Exit
 from optuna_race._study import stored
 from optuna_race._study.interrupts import deferred_interrupts
-from optuna_race._study.migrations import variant_model
+from optuna_race._study.migrations import race_start
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.space import check_kind
 
@@ -184,20 +182,11 @@ class StudyWriter:
         key = next(key for key in map(stored.VOID.format, count()) if key not in attrs)
         self.set(key, [[run.trial, run.slot] for run in runs])
 
-    def rounds(self, last: int) -> Iterator[tuple[int, RoundRecord]]:
+    def races(self, last: int) -> Iterator[RaceRecord]:
         attrs = stored.read_attrs(self.store)
-        for race in range(last, 0, -1):
-            if record := attrs.get(stored.ROUND.format(race)):
-                yield (
-                    race,
-                    RoundRecord(
-                        record["variant"], record["elites"], variant_model(record["model"])
-                    ),
-                )
-
-    def write_round(self, race: int, record: RoundRecord) -> None:
-        fields = {"variant": record.variant, "elites": record.elites, "model": record.model}
-        self.set(stored.ROUND.format(race), fields)
+        for number in range(last, 0, -1):
+            if start := race_start(attrs, number):
+                yield stored.race_of(number, start)
 
     def points(self, race: int) -> list[Point] | None:
         record = stored.read_attrs(self.store).get(stored.SHARED_POINTS)

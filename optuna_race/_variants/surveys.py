@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from optuna_race._core.lockstep.plan import RacePlan, Situation
 from optuna_race._core.runs.evidence import Evidence
+from optuna_race._core.runs.outage import TRIES_OF_AN_INSTANCE
 
-# So many candidates take a second look at an instance, for at most this part of the runs.
-_LOOKERS, _LOOKS = 8, 0.05
+# Second looks take at most this part of the runs.
+_LOOKS = 0.05
 
 
 def survey_plan(now: Situation, candidates: list[int], slots: list[int]) -> RacePlan:
@@ -44,6 +45,7 @@ def second_look(now: Situation, evidence: Evidence, lost: Callable[[int], bool])
             if c in evidence.points
             and all(run.instance != instance for run in evidence.runs[c].values())
         ]
-        if len(lookers) >= min(_LOOKERS, len(first.members) / 2) and instance not in tried:
-            return survey_plan(now, lookers[:_LOOKERS], [slot])
+        enough = min(TRIES_OF_AN_INSTANCE, len(first.members) / 2)
+        if len(lookers) >= enough and instance not in tried:
+            return survey_plan(now, lookers[:TRIES_OF_AN_INSTANCE], [slot])
     return None

@@ -2,18 +2,16 @@
 
 The winner is the finalist with the best estimate, after a small price for each change from the
 baseline. The published variants take the value on their shared slots for that estimate, unless
-runs have failed or there are constraints, which only the model can weigh.
+runs have failed or there are constraints, which only the model can weigh. `study.optimize` has no
+end at which to ask the model, so there the finalists are the trials that ran every slot, by value.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.table import has_cost
-from optuna_race._core.runs.values import trial_values
-from optuna_race._core.statistics.ranks import best_first
+from optuna_race._core.runs.values import in_order, trial_values
 from optuna_race._core.variant import Finalist
 from optuna_race._model.model import Model, can_model, model_of
 
@@ -64,7 +62,8 @@ def best_measured(evidence: Evidence, candidates: list[int]) -> list[int]:
     """Of equals, the one with the fewest changes comes first."""
     origin, terms = evidence.origin.items(), evidence.terms
     candidates = sorted(candidates, key=lambda c: (len(origin - evidence.points[c].items()), c))
-    return _in_order(evidence, candidates, trial_values(evidence, candidates, terms.aggregates))
+    values = trial_values(evidence, candidates, terms.aggregates)
+    return in_order(dict(zip(candidates, values, strict=True)), terms.signs)
 
 
 def _sharing(evidence: Evidence, candidates: list[int]) -> list[int]:
@@ -89,12 +88,4 @@ def _valued(evidence: Evidence, elites: list[int], model: Model | None) -> list[
         constraints[candidate] = dict(zip(evidence.constraints, bounds, strict=True))
     values = trial_values(evidence, elites, evidence.terms.aggregates, unless)
     own = dict(zip(elites, values, strict=True))
-    return [Finalist(c, own[c], constraints[c]) for c in _in_order(evidence, elites, values)]
-
-
-def _in_order(
-    evidence: Evidence, candidates: list[int], values: list[list[float] | None]
-) -> list[int]:
-    if not candidates or None in values:
-        return candidates
-    return [candidates[index] for index in best_first(np.array(values) * evidence.signs)]
+    return [Finalist(c, own[c], constraints[c]) for c in in_order(own, evidence.signs)]

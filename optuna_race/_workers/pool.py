@@ -19,7 +19,7 @@ from optuna_race._workers.event_loop import Calls
 from optuna_race._workers.target import Job, Outcome, Raised, Target, timed_out
 from optuna_race._workers.task import Missing, Payload, RunTask
 from optuna_race._workers.throttle import Throttle
-from optuna_race._workers.worker import ExecutorWorkers, LocalWorker, Worker
+from optuna_race._workers.worker import AsyncWorker, ExecutorWorkers, LocalWorker, Worker
 
 _RETRIES = 2
 # How often dead and new workers are looked for. Some platforms deliver Ctrl-C only between waits.
@@ -67,7 +67,8 @@ def open_workers(
         workers = joined()
     elif target.is_async:
         with Calls() as calls:
-            yield _InFlight(target, instances, calls, size, run_timeout)
+            workers = [AsyncWorker(calls, run_timeout) for _ in range(size)]
+            yield _Pool(target, instances, workers, joined, None)
         return
     elif size == 1 and run_timeout is None:
         yield Inline(target, instances)
@@ -135,50 +136,6 @@ class Inline:
         return []
 
 
-class _InFlight:
-    """The calls of an ``async def run``."""
-
-    def __init__(
-        self, target: Target, instances: Sequence[Any], calls: Calls, size: int, limit: float | None
-    ) -> None:
-        self.size = size
-        self._target, self._instances, self._calls, self._limit = target, instances, calls, limit
-        self._out: dict[Future[Outcome], Job] = {}
-        self._done = _Done()
-
-    def submit(self, job: Job) -> None:
-        instance = self._instances[job.context.instance_index]
-        future = self._calls.start(self._target.awaited(job, instance, self._limit))
-        self._out[future] = job
-        future.add_done_callback(self._done.put)
-
-    def collect(self, other: Future[Any] | None, until: float) -> tuple[Job, Outcome] | None:
-        while True:
-            future = self._done.next(other, min(_WAKE_SECONDS, until - time.time()))
-            if future in self._out:
-                return self._out.pop(future), future.result()
-            if (other and other.done()) or time.time() >= until:
-                return None
-
-    def salvage(self) -> list[tuple[Job, Outcome]]:
-        return [(job, future.result()) for future, job in self._out.items() if future.done()]
-
-
-class _Done(queue.SimpleQueue[Future[Any]]):
-    """Futures, as they end."""
-
-    _awaited: Future[Any] | None = None
-
-    def next(self, other: Future[Any] | None, seconds: float) -> Future[Any] | None:
-        """It may also be ``other``; ``None`` if the time is up."""
-        if other is not None and other is not self._awaited:
-            self._awaited = other
-            other.add_done_callback(self.put)
-        with contextlib.suppress(queue.Empty):
-            return self.get(timeout=max(0.0, seconds))
-        return None
-
-
 @dataclass
 class _Attempt:
     """A job that is out with a worker."""
@@ -207,7 +164,8 @@ class _Pool:
         self._loaded: dict[Worker, set[int]] = {}
         self._add(workers)
         self._out: dict[Future[Any], _Attempt] = {}
-        self._done = _Done()
+        self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._awaited: Future[Any] | None = None
         self._next_check = time.monotonic() + _WAKE_SECONDS
 
     def submit(self, job: Job) -> None:
@@ -260,6 +218,9 @@ class _Pool:
 
     def _next_ended(self, other: Future[Any] | None, until: float) -> Future[Any] | None:
         """One that is done or overdue, or whose worker has died."""
+        if other is not None and other is not self._awaited:
+            self._awaited = other
+            other.add_done_callback(self._done.put)
         while True:
             now = time.monotonic()
             if now >= self._next_check:
@@ -274,8 +235,10 @@ class _Pool:
                 wait = min(wait, self._out[first].deadline - now)
                 if wait <= 0:
                     return first
-            if (ended := self._done.next(other, min(wait, until - time.time()))) in self._out:
-                return ended
+            with contextlib.suppress(queue.Empty):
+                ended = self._done.get(timeout=max(0.0, min(wait, until - time.time())))
+                if ended in self._out:
+                    return ended
             if (other and other.done()) or time.time() >= until:
                 return None
 

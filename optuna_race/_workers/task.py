@@ -9,11 +9,12 @@ import io
 import pickle
 import threading
 import uuid
+from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from optuna_race._workers.target import Outcome, Raised
+from optuna_race._workers.target import Outcome, Raised, Target
 
 # Anything smaller is cheaper to send each time than to ask for.
 _SMALL_BYTES = 2048
@@ -97,6 +98,10 @@ class RunTask:
         target, instance, job = (payload.content for payload in self._payloads)
         outcome: Outcome = target(job, instance)
         return outcome
+
+    def awaited(self, limit: float | None) -> Coroutine[Any, Any, Outcome]:
+        target, instance, job = (payload.content for payload in self._payloads)
+        return Target.awaited(target, job, instance, limit)
 
     def pickled(self) -> "PickledTask":
         blobs = [(p.label, p.pickled(p.label in self._asked_for)) for p in self._payloads]

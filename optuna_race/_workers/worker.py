@@ -1,4 +1,4 @@
-"""A worker makes one run at a time: in a local process, or in the user's executor."""
+"""A worker makes one run at a time: in a local process, on the event loop or in an executor."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ import loky
 import psutil
 
 from optuna_race._workers import family
+from optuna_race._workers.event_loop import Calls
 from optuna_race._workers.family import has_ended
 from optuna_race._workers.task import RunTask, perform
 from optuna_race._workers.threads import THREAD_VARIABLES, user_chose_threads
@@ -97,6 +98,25 @@ def _leave() -> None:
         with contextlib.suppress(psutil.Error):
             child.terminate()
     threading.Thread(target=insist, daemon=True).start()
+
+
+class AsyncWorker:
+    """A place for one call of an ``async def run``, which is cancelled at its ``limit``."""
+
+    def __init__(self, calls: Calls, limit: float | None) -> None:
+        self._calls, self._limit = calls, limit
+
+    def submit(self, task: RunTask) -> Future[Any]:
+        return self._calls.start(task.awaited(self._limit))
+
+    def has_died(self) -> bool:
+        return False
+
+    def recover(self, error: BaseException) -> None:
+        raise error
+
+    def close(self, *, kill: bool) -> None:
+        """Leaving the block of the ``calls`` ends them."""
 
 
 class _PoolProcesses:

@@ -3,11 +3,10 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from optuna_race._core.runs.table import Run
-from optuna_race._frontends.objective import RaceObjective
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.problem import Problem
@@ -20,10 +19,11 @@ _WRONG = "a known solution of {} contradicts its answer there"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _CheckedProblem(Problem):
+class CheckedProblem(Problem):
     answers: Answers
     solver_space: SolverSpace
     remembers: bool
+    """The next run of a configuration that has proved wrong is rejected too."""
     accepted: set[tuple[int, int]] = field(default_factory=set)
     """Candidates and slots. A repeat of one only asks whether the solver still works."""
 
@@ -60,19 +60,3 @@ class _CheckedProblem(Problem):
         if run.status == "ok":
             self.accepted.add((run.candidate, run.slot))
         return run
-
-
-def checked(
-    objective: RaceObjective,
-    answers: Answers,
-    space: SolverSpace,
-    options: dict[str, Any],
-    remembers: bool,
-) -> RaceObjective:
-    """If it ``remembers``, the next run of a configuration that proved wrong is rejected too."""
-    usual = {each.name: getattr(objective._problem, each.name) for each in fields(Problem)}
-    usual["fixed_options"] = options
-    objective._problem = _CheckedProblem(
-        **usual, answers=answers, solver_space=space, remembers=remembers
-    )
-    return objective

@@ -8,7 +8,7 @@ from typing import Any
 
 from optuna_race._core.checks import check_optional_positive
 from optuna_race._core.log import logger
-from optuna_race.scenario._files.instances import files_beneath
+from optuna_race._study.files import files_beneath
 from optuna_race.solvers._process import SolverFailed
 from optuna_race.solvers._solver import Solver, StrPath, needs_gap
 

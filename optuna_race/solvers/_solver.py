@@ -12,7 +12,7 @@ from optuna_race._core.log import logger
 from optuna_race._frontends.objective import RaceObjective
 from optuna_race.solvers._answers import Answers
 from optuna_race.solvers._files import suffix_of
-from optuna_race.solvers._objective import checked
+from optuna_race.solvers._objective import CheckedProblem
 from optuna_race.solvers._process import PACKAGES, SolverFailed, call
 from optuna_race.solvers._run import Runner
 from optuna_race.solvers._space import SolverSpace
@@ -80,8 +80,14 @@ class Solver:
             cutoff=None if for_gap else limit,
             penalty=1 if for_gap or closing else _PENALTY,
         )
-        options = {"time_limit": limit, **self.identity}
-        return checked(objective, self.answers, self.space, options, remembers=not closing)
+        objective._problem = objective._problem.extended(
+            CheckedProblem,
+            fixed_options={"time_limit": limit, **self.identity},
+            answers=self.answers,
+            solver_space=self.space,
+            remembers=not closing,
+        )
+        return objective
 
     def write(self, params: Mapping[str, Any], path: StrPath) -> None:
         try:

@@ -6,9 +6,9 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
-from optuna_race._core.exits import Exit
 from optuna_race._core.runs.table import Run
 from optuna_race._core.text import counted
+from optuna_race._core.trials import Exit
 from optuna_race._study import stored
 from optuna_race._study.reader import exit_of
 from optuna_race.visualization._answers import amount, has_leader, spending, with_interval

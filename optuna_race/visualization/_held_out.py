@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from optuna import Study
 
-from optuna_race._analysis.ablation import changes
+from optuna_race._analysis.ablation import step_changes
 from optuna_race._analysis.summary import Entry, Summary
 from optuna_race._core.statistics.ranks import Floats
 from optuna_race.visualization._sheet import (
@@ -176,7 +176,7 @@ def _column(entries: Sequence[Entry], key: str, objective: int) -> Floats:
 
 
 def _change(before: Entry, after: Entry, joint: str) -> str:
-    name, _, change = changes(before, after)[0].rpartition(": ")
+    name, _, change = step_changes(before, after)[0].rpartition(": ")
     return f"{label(name, 22)}:{joint}{label(change.replace(' -> ', ' → '), 22)}"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from optuna_race._core.statistics.ranks import Floats
-from optuna_race.visualization._scales import Scale, scales_of, text_of
+from optuna_race.visualization._scales import Scale, choice_text, scales_of
 from optuna_race.visualization._series import lines_of, note_on_lines
 from optuna_race.visualization._sheet import (
     INK,
@@ -91,7 +91,7 @@ def draw_density(
                 (_draw_bars if scale.choices else _draw_curve)(panel, scale, values, series, legend)
         if scale.name in reference:
             value = reference[scale.name]
-            x = scale.choices.index(text_of(value)) if scale.choices else value
+            x = scale.choices.index(choice_text(value)) if scale.choices else value
             style = {"line": {"color": INK, "width": 2}, "layer": "above"}
             panel.upright(x, x, **style)
             panel.line("reference", x=[None], y=[None], line=style["line"], legendrank=2000)
@@ -111,7 +111,7 @@ def _density_axes(scale: Scale, title: str) -> tuple[Json, Json]:
 def _draw_bars(
     panel: Panel, scale: Scale, values: list[Any], series: int, legend: str | None
 ) -> None:
-    counts = Counter(map(text_of, values))
+    counts = Counter(map(choice_text, values))
     pattern = {"shape": _PATTERNS[series % len(_PATTERNS)], "fillmode": "overlay"}
     panel.add(
         "bar",

@@ -31,7 +31,7 @@ class Scale(NamedTuple):
     def position(self, value: Any) -> float:
         """From 0 to 1."""
         if self.choices:
-            return (self.choices.index(text_of(value)) + 0.5) / len(self.choices)
+            return (self.choices.index(choice_text(value)) + 0.5) / len(self.choices)
         low, high, value = map(math.log if self.log else float, (self.low, self.high, value))
         return float((value - low) / (high - low))
 
@@ -41,7 +41,7 @@ class Scale(NamedTuple):
         return self.low + (self.high - self.low) * positions
 
 
-def text_of(value: Any) -> str:
+def choice_text(value: Any) -> str:
     """Choices are told apart as text, since Python takes 1 for True and NaN for no NaN."""
     return f"{value:.10g}" if isinstance(value, float) else shown(value)
 
@@ -82,13 +82,13 @@ def _scale(name: str, distributions: Iterable[Any], values: list[Any]) -> Scale:
     listed = list(distributions)
     if any(isinstance(d, CategoricalDistribution) for d in listed):
         choices = [choice for d in listed for choice in getattr(d, "choices", ())]
-        return Scale(name, list(dict.fromkeys(map(text_of, [*choices, *values]))))
+        return Scale(name, list(dict.fromkeys(map(choice_text, [*choices, *values]))))
     for value in values:
         if not isinstance(value, Real) or not math.isfinite(value):
             raise ValueError(f"The parameter {name!r} takes a number, but got {value!r}.")
     if all(0 < n_levels(d) <= _MAX_LEVELS for d in listed):
         levels = {value_at_level(d, level) for d in listed for level in range(n_levels(d))}
-        choices = list(dict.fromkeys(map(text_of, sorted(levels.union(values)))))
+        choices = list(dict.fromkeys(map(choice_text, sorted(levels.union(values)))))
         if len(choices) <= _MAX_LEVELS + 1:
             return Scale(name, choices)
     ends = [*values, *(d.low for d in listed), *(d.high for d in listed)]

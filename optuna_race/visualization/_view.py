@@ -19,10 +19,11 @@ from optuna_race._analysis.results import RaceSummary, lock_step_races, races, r
 from optuna_race._analysis.summary import Summary
 from optuna_race._analysis.validate import Validation
 from optuna_race._core.checks import check_count
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.state import RaceState
+from optuna_race._core.runs.aggregates import title_of
 from optuna_race._core.runs.table import Run, minimised
 from optuna_race._core.streaming.stream import stand_in
+from optuna_race._core.trials import Exit
 from optuna_race._study import stored
 from optuna_race._study.optuna_internals import Store
 from optuna_race._study.reader import exit_of
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 Studies = Study | Sequence[Study] | Mapping[str, Study]
 
 NO_RUNS = "No race has run a slot yet."
-_MEASURES = {"median": "median", "geometric": "geometric mean", "rank": "mean rank by"}
 
 
 class Lane(NamedTuple):
@@ -127,7 +127,7 @@ class View:
         name, aggregate = self.nouns[objective], self.record.aggregates[objective].name
         if not self.is_race:
             return name
-        return f"{_MEASURES.get(aggregate, 'mean')} {name}"
+        return f"{title_of(aggregate)}{' by' * (aggregate == 'rank')} {name}"
 
     @cached_property
     def validation(self) -> Validation | None:

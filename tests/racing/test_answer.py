@@ -131,6 +131,16 @@ def test_a_winner_that_the_space_has_lost_is_not_best_params(loop):
         ({"aggregate": "median"}, {}),
         ({"aggregate": "rank"}, {"aggregate": "geometric"}),
         ({"aggregate": np.max}, {"aggregate": lambda costs: np.quantile(costs, 0.9)}),
+        ({}, {"aggregate": lambda costs: np.minimum(costs, 3600).mean()}),
+        ({}, {"aggregate": lambda costs: np.maximum(costs, -50).mean()}),
+        (
+            {"aggregate": lambda costs: (costs > 1e-6).mean()},
+            {"aggregate": lambda costs: (costs > 1e-8).mean()},
+        ),
+        (
+            {"aggregate": lambda costs: (costs > 2e4).mean()},
+            {"aggregate": lambda costs: (costs > 2.1e4).mean()},
+        ),
         ({}, {"failure_cost": 3}),
     ],
 )

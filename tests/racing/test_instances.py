@@ -187,3 +187,11 @@ def test_a_file_with_other_contents_is_another_instance(form, tmp_path):
     assert not list(identities(form(path)).differences(stored))
     path.write_text("p cnf 2 2")
     assert list(identities(form(path)).differences(stored))
+
+
+def test_a_change_deep_within_a_large_file_is_noticed(tmp_path):
+    path, filler = tmp_path / "large.mps", bytes(5_000_000)
+    path.write_bytes(filler + b"1" + filler)
+    stored = identities(path)
+    path.write_bytes(filler + b"2" + filler)
+    assert list(identities(path).differences(stored))

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.departures import Departures
 from optuna_race._core.lockstep.hooks import Hooks
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.values import ahead_of, is_feasible, worst_values
+from optuna_race._core.statistics.ranks import pareto_front
+from optuna_race._core.trials import Exit
 from optuna_race._core.variant import Finalist
 
 
-class Answer(NamedTuple):
+class FinalTrials(NamedTuple):
     state: RaceState
     evidence: Evidence
     departures: Departures
@@ -67,16 +68,11 @@ class Answer(NamedTuple):
 
     def _retire_rivals(self, elites: list[int], values: list[list[float]]) -> None:
         """Those trials of earlier calls that Optuna would count among the best."""
-        state, signs = self.state, np.array(self.state.table.signs)
-        new, kept = (
-            np.reshape(values, (-1, len(signs))) * signs,
-            [state.trial_of[c] for c in elites],
-        )
+        state, kept = self.state, {self.state.trial_of[c] for c in elites}
         rivals = {
             trial
             for trial, old in state.completed.items()
-            if trial not in kept
-            and not ((new <= old * signs).all(axis=1) & (new < old * signs).any(axis=1)).any()
+            if trial not in kept and pareto_front(np.multiply([old, *values], state.table.signs))[0]
         }
         if rivals:
             state.note_retired(self.hooks.retire(rivals))

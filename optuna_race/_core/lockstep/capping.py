@@ -67,10 +67,10 @@ def allowance(capping: Capping, elite_times: NDArray[np.float64]) -> float:
 def bound(capping: Capping, allowed: float, used: float, n_slots: int, cutoff: float) -> float:
     """The bound for the last of ``n_slots`` runs, after the others took ``used``."""
     left = allowed - used if allowed > used else allowed / n_slots
-    return min(rounded(capping, left), cutoff) if left > 0 else cutoff
+    return min(rounded_up(capping, left), cutoff) if left > 0 else cutoff
 
 
-def rounded(capping: Capping, time: float) -> float:
+def rounded_up(capping: Capping, time: float) -> float:
     if capping.digits is None:
         return time
     return float(math.ceil(time * 10**capping.digits) / 10**capping.digits)

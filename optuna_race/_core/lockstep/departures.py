@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.state import RaceState
 from optuna_race._core.runs.evidence import Evidence
 from optuna_race._core.runs.outage import OutageWatch
 from optuna_race._core.runs.values import trial_values
+from optuna_race._core.trials import Exit
 
 
 class _Departure(NamedTuple):

@@ -73,14 +73,7 @@ class Drafter(NamedTuple):
         if plan.kind == "race":
             for entrant in self.given[: _room(plan, situation)] if plan.n_new else ():
                 entrants.setdefault(entrant.configuration.key, entrant)
-            round_ = Round(
-                situation.n_done,
-                plan.carried,
-                plan.n_new,
-                plan.progress,
-                situation.n_parameters,
-                self.space.realise,
-            )
+            round_ = Round.of(plan, situation.n_done, situation.n_parameters, self.space)
             fit_rng = generator(seed, Purpose.MODEL, self._number)
             model = variant.fit(self.evidence, round_, model, fit_rng)
             draws = variant.draws(self.evidence, round_, model, rng)

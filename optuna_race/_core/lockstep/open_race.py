@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from optuna_race._core.exits import Exit
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.lockstep.race import Race
 from optuna_race._core.runs.outage import FIRST_RUNS
 from optuna_race._core.runs.table import Pair, RunTable
+from optuna_race._core.trials import Exit
 
 _DISMISSALS = {"rejected": "rejected", "capped": "too slow"}
 # How many runs for each worker may be started beyond what the next test needs.

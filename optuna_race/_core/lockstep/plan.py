@@ -65,7 +65,10 @@ class RacePlan:
 
 
 class RaceRecord(NamedTuple):
-    """A race as it began and, once it is over, as it ended."""
+    """A race of either loop as it began and, once it is over, as it ended.
+
+    A streaming race only begins: its trials name it themselves, and none of them is its last.
+    """
 
     number: int
     """From 1."""
@@ -74,6 +77,7 @@ class RaceRecord(NamedTuple):
     model: Any
     n_known: int
     """The races that had ended when it began."""
+    variant: str | None = None
     slots: Sequence[int] = ()
     """The slots that it met, in order."""
     elites: Sequence[int] = ()

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from optuna_race._core.draws import Configuration, Key, SearchSpace
-from optuna_race._core.lockstep.answer import Answer
+from optuna_race._core.lockstep.answer import FinalTrials
 from optuna_race._core.lockstep.budget import Budget
 from optuna_race._core.lockstep.capping import Capping, TimeBudget
 from optuna_race._core.lockstep.departures import Departures
@@ -41,7 +41,7 @@ class Computation(NamedTuple):
     function: Callable[[], Any]
 
 
-class Tuning(NamedTuple):
+class RaceSetup(NamedTuple):
     """What is tuned, and how."""
 
     settings: SamplerSettings
@@ -71,16 +71,16 @@ _Steps = Generator[Computation | None, Any, None]
 
 class Scheduler:
     def __init__(
-        self, state: RaceState, tuning: Tuning, hooks: Hooks, under_way: Sequence[Request] = ()
+        self, state: RaceState, setup: RaceSetup, hooks: Hooks, under_way: Sequence[Request] = ()
     ) -> None:
         self.finished = False
         """Whether the elites have their final values; if not, the same call goes on."""
-        self.evidence = Evidence(tuning.terms)
-        self.evidence.earlier = tuning.earlier
-        self.evidence.origin = tuning.space.locate(tuning.baseline)[0] if tuning.baseline else {}
-        self._state, self._tuning, self._hooks = state, tuning, hooks
+        self.evidence = Evidence(setup.terms)
+        self.evidence.earlier = setup.earlier
+        self.evidence.origin = setup.space.locate(setup.baseline)[0] if setup.baseline else {}
+        self._state, self._setup, self._hooks = state, setup, hooks
         self._dispatcher = Dispatcher(
-            state, tuning.slots, tuning.budget, tuning.terms.cutoff, tuning.exclusive
+            state, setup.slots, setup.budget, setup.terms.cutoff, setup.exclusive
         )
         self.watch = self._dispatcher.watch
         self._departures = Departures(
@@ -92,7 +92,7 @@ class Scheduler:
         self._last_race_with_runs = 0
         self._races: list[OpenRace] = []
         self._computing = self._ending = self._refused = False
-        self._exhausted = tuning.spent
+        self._exhausted = setup.spent
         self._result: Any = None
         for request in under_way:
             self._dispatcher.start(request)
@@ -161,7 +161,7 @@ class Scheduler:
         return needed
 
     def widen(self, n_workers: int) -> None:
-        self._tuning = self._tuning._replace(n_workers=n_workers)
+        self._setup = self._setup._replace(n_workers=n_workers)
 
     def _go_through(self) -> _Steps:
         state = self._state
@@ -175,7 +175,7 @@ class Scheduler:
             self._take_steps(oldest)
             while not oldest.over:
                 yield None
-                if self._tuning.run_ahead:
+                if self._setup.run_ahead:
                     yield from self._begin_races()
                 self._take_steps(oldest)
             yield from self._end(oldest)
@@ -189,7 +189,7 @@ class Scheduler:
             yield from self._finish()
 
     def _take_up_state(self) -> None:
-        state, cutoff = self._state, self._tuning.terms.cutoff
+        state, cutoff = self._state, self._setup.terms.cutoff
         self.evidence.axes.update(state.table.axes)
         self._locate(list(state.table.points))
         for run in state.table:
@@ -212,7 +212,7 @@ class Scheduler:
             situation = self._situation()
             if self._races and not self._has_room(situation):
                 return
-            if self._tuning.run_ahead:
+            if self._setup.run_ahead:
                 self._reveal(self._state.next_race)
             draft = yield Computation(self._drafter(situation).draft)
             self._refused = draft is None
@@ -224,55 +224,55 @@ class Scheduler:
 
     def _has_room(self, situation: Situation) -> bool:
         lag = situation.open_races[-1].plan.overlap
-        if lag and self._tuning.run_ahead:
+        if lag and self._setup.run_ahead:
             # Drafting takes time, so it starts while there are still runs to hand out.
-            return sum(len(race.queue) for race in self._races) < self._tuning.n_workers
+            return sum(len(race.queue) for race in self._races) < self._setup.n_workers
         return sum(race.most_runs for race in situation.open_races) < lag
 
     def _situation(self) -> Situation:
-        state, tuning, table = self._state, self._tuning, self._state.table
+        state, setup, table = self._state, self._setup, self._state.table
         reserved = sum(race.most_runs for race in state.open_races)
         spent = self._dispatcher.committed(self._races)
-        if not tuning.run_ahead:
+        if not setup.run_ahead:
             spent = max(spent, self.evidence.n_runs + reserved)
-        limit, time_budget = tuning.budget.max_target_time, None
-        if tuning.capping and tuning.terms.cutoff and limit:
-            time_budget = TimeBudget(tuning.capping, tuning.terms.cutoff, table.target_time, limit)
+        limit, time_budget = setup.budget.max_target_time, None
+        if setup.capping and setup.terms.cutoff and limit:
+            time_budget = TimeBudget(setup.capping, setup.terms.cutoff, table.target_time, limit)
         return Situation(
             races=state.races,
             n_done=state.n_done,
             spent=spent,
-            remaining=tuning.budget.runs_left(
-                table, spent, self._n_runs_before, tuning.terms.cutoff or 0
+            remaining=setup.budget.runs_left(
+                table, spent, self._n_runs_before, setup.terms.cutoff or 0
             ),
-            n_races=tuning.budget.n_races,
-            n_parameters=tuning.n_parameters or max(1, len(table.axes)),
+            n_races=setup.budget.n_races,
+            n_parameters=setup.n_parameters or max(1, len(table.axes)),
             untried=None,
-            supply=tuning.supply,
-            n_candidates=tuning.settings.n_candidates,
-            first_test=tuning.first_test,
-            each_test=tuning.each_test,
-            width=tuning.n_workers if tuning.run_ahead else 1,
+            supply=setup.supply,
+            n_candidates=setup.settings.n_candidates,
+            first_test=setup.first_test,
+            each_test=setup.each_test,
+            width=setup.n_workers if setup.run_ahead else 1,
             open_races=list(state.open_races),
             time_budget=time_budget,
             last_made_runs=self._last_race_with_runs >= len(state.races),
             by_target_time=limit is not None,
-            capped=tuning.capping is not None,
-            n_workers=tuning.n_workers if tuning.run_ahead or tuning.budget.by_time else None,
+            capped=setup.capping is not None,
+            n_workers=setup.n_workers if setup.run_ahead or setup.budget.by_time else None,
         )
 
     def _drafter(self, situation: Situation) -> Drafter:
-        state, tuning, given = self._state, self._tuning, self._given()
-        if (untried := tuning.space.untried(state.raced)) is not None:
+        state, setup, given = self._state, self._setup, self._given()
+        if (untried := setup.space.untried(state.raced)) is not None:
             n_enqueued = sum(entrant.trial is not None for entrant in given)
             situation = situation._replace(untried=len(untried) + n_enqueued)
         if state.excluded:
             races = [race._replace(elites=state.allowed(race.elites)) for race in state.races]
             situation = situation._replace(races=races)
-        return Drafter(tuning.settings, tuning.space, self.evidence, situation, state.raced, given)
+        return Drafter(setup.settings, setup.space, self.evidence, situation, state.raced, given)
 
     def _given(self) -> list[Entrant]:
-        state, baseline = self._state, self._tuning.baseline
+        state, baseline = self._state, self._setup.baseline
         found: dict[Key, Entrant] = {}
         for entrant in [*self._hooks.given(), *([Entrant(baseline)] if baseline else [])]:
             twin = state.raced.get(key := entrant.configuration.key)
@@ -305,27 +305,28 @@ class Scheduler:
         members = list(dict.fromkeys(members))
         for candidate in members:
             self._departures.recall(candidate)
-        record = RaceRecord(state.next_race, draft.plan, members, draft.model, len(state.races))
+        variant, n_known = self._setup.settings.variant.name, len(state.races)
+        record = RaceRecord(state.next_race, draft.plan, members, draft.model, n_known, variant)
         state.begin_race(record)
         self._locate(members)
         self._open(record)
 
     def _open(self, record: RaceRecord) -> None:
         affordable = partial(self._dispatcher.affordable, self._races)
-        services = Services(affordable, self._rescore, self._tuning.terms.cutoff)
+        services = Services(affordable, self._rescore, self._setup.terms.cutoff)
         self._races.append(self._stepping(record, services))
         if not self.watch.ever_worked:
             self._races[-1].spread_first_runs()
 
     def _stepping(self, record: RaceRecord, services: Services) -> OpenRace:
-        state, tuning = self._state, self._tuning
+        state, setup = self._state, self._setup
         race = Race(
             record.plan,
             state.allowed(record.members),
             state.table,
-            tuning.rule,
-            slot_limit=tuning.supply.limit,
-            capping=tuning.capping,
+            setup.rule,
+            slot_limit=setup.supply.limit,
+            capping=setup.capping,
         )
         return OpenRace(record, race, state.table, services)
 
@@ -345,7 +346,7 @@ class Scheduler:
         # A race that overlapped others carries elites that are older than the present ones.
         outdated = record.n_known < len(state.races) and self.halted()
         if race.met or (record.plan.carried and not outdated) or not elites:
-            choose = self._tuning.settings.variant.elites
+            choose = self._setup.settings.variant.elites
             elites = yield Computation(partial(choose, self.evidence, record, race.standings()))
         staying = [*elites, *state.allowed(record.plan.parked), *self._racing(but=oldest)]
         self._departures.keep_only(staying, record.number)
@@ -364,33 +365,33 @@ class Scheduler:
         state = self._state
         self.watch.close()
         if not state.races and not self.halted():
-            raise self._tuning.space.all_forbidden()
+            raise self._setup.space.all_forbidden()
         self._reveal(state.next_race)
         if state.races and (state.open or not self._hooks.agrees(state.elites)):
-            choose = self._tuning.settings.variant.finalists
+            choose = self._setup.settings.variant.finalists
             choice = Computation(partial(choose, self.evidence, state.races[-1], state.elites))
             finalists = yield choice
-            answer = Answer(state, self.evidence, self._departures, self._hooks)
-            while answer.reject_refuted(finalists):
+            trials = FinalTrials(state, self.evidence, self._departures, self._hooks)
+            while trials.reject_refuted(finalists):
                 finalists = yield choice
-            answer.store(finalists)
+            trials.store(finalists)
         self.finished = True
 
     def _next_request(self) -> Request | None:
         request = self._dispatcher.needed(self._races)
-        if request is None and self._tuning.run_ahead and not self._computing:
-            request = self._dispatcher.ahead(self._races, self._tuning.n_workers)
+        if request is None and self._setup.run_ahead and not self._computing:
+            request = self._dispatcher.ahead(self._races, self._setup.n_workers)
         if request is not None and request.candidate not in self._state.open:
             self._state.reopen(request.candidate)
         return request
 
     def halted(self) -> bool:
         """No run may start."""
-        return self._tuning.budget.time_is_up() or self._hooks.stop_requested()
+        return self._setup.budget.time_is_up() or self._hooks.stop_requested()
 
     def _wrapping_up(self) -> bool:
         """The study ends here with its present elites, since no budget is left to resume."""
-        budget = self._tuning.budget
+        budget = self._setup.budget
         return self._hooks.stop_requested() or (budget.clock_only and budget.time_is_up())
 
     def _racing(self, but: OpenRace | None = None) -> set[int]:
@@ -409,7 +410,7 @@ class Scheduler:
         return set(state.allowed(found))
 
     def _locate(self, candidates: list[int]) -> None:
-        table, baseline = self._state.table, self._tuning.baseline
+        table, baseline = self._state.table, self._setup.baseline
         for c in candidates:
             self.evidence.add_candidate(c, table.points[c], table.axes, table.parents.get(c))
         self.evidence.baseline = self._state.raced.get(baseline.key) if baseline else None

@@ -3,44 +3,18 @@
 Every write leaves a state from which a new process goes on to the same result.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, Protocol
+from typing import Protocol
 
-from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.exits import Exit
+from optuna_race._core.draws import Configuration, Key, Locator
 from optuna_race._core.lockstep.plan import RaceRecord
 from optuna_race._core.runs.evidence import Terms
 from optuna_race._core.runs.outage import Doubt
-from optuna_race._core.runs.table import Axis, Point, Run, RunTable
-from optuna_race._core.runs.values import is_feasible
-from optuna_race._core.variant import Role
-
-Ending = Literal["complete", "pruned", "failed"]
-Locator = Callable[[Configuration], tuple[Point, dict[str, Axis]]]
-
-
-class TrialRecord(NamedTuple):
-    """A trial as the core sees it, from either loop."""
-
-    number: int
-    candidate: int
-    configuration: Configuration
-    race: int | None
-    parent: int | None
-    role: Role | None
-    runs: list[Run]
-    reports: dict[int, float]
-    ending: Ending | None
-    values: list[float] | None
-    constraints: Mapping[str, float] = {}
-    doubts: Sequence[Doubt] = ()
-    stored_values: list[float] | None = None
-    """What Optuna goes by."""
-
-    @property
-    def feasible(self) -> bool:
-        return is_feasible(self.constraints)
+from optuna_race._core.runs.table import Run, RunTable
+from optuna_race._core.runs.values import in_order
+from optuna_race._core.statistics.ranks import best_first, mean_ranks
+from optuna_race._core.trials import Ending, Exit, TrialRecord
 
 
 class Writer(Protocol):
@@ -116,6 +90,22 @@ class RaceState:
             return []
         # A race that was stopped before its first slot hands on elites who may also be parked.
         return self.allowed([*dict.fromkeys([*self.races[-1].elites, *self.races[-1].plan.parked])])
+
+    def standings(self) -> list[int]:
+        """The elites, best first. Until there are any, those who lead the oldest open race."""
+        values = self.final_values
+        elites = [c for c in self.elites if c in self.open or c in values]
+        if elites and all(map(values.get, elites)):
+            elites.sort(key=lambda c: self.trial_of[c])
+            return in_order({c: values[c] for c in elites}, self.table.signs)
+        if elites or not self.open_races:
+            return elites
+        table, alive = self.table, self.open.keys() & self.allowed(self.open_races[0].members)
+        attendance = (sorted(alive.intersection(ran)) for _, ran in sorted(table.by_slot.items()))
+        if not (found := max(attendance, key=len, default=[])):
+            return []
+        ranks = mean_ranks(table.array(table.shared_slots(found), found))
+        return [found[index] for index in best_first(ranks)]
 
     def allowed(self, candidates: Sequence[int]) -> list[int]:
         return [candidate for candidate in candidates if candidate not in self.excluded]
@@ -214,7 +204,6 @@ class RaceState:
 
     def note_retired(self, trials: set[int]) -> None:
         """They were complete, and are now pruned."""
-        self.completed = {n: own for n, own in self.completed.items() if n not in trials}
         for candidate in [c for c in self.final_values if self.trial_of[c] in trials]:
             del self.final_values[candidate]
 

@@ -1,6 +1,7 @@
 """How a candidate's costs on many slots become one value."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,8 +25,10 @@ _FUNCTIONS: dict[str, Callable[[Floats], Any]] = {
     "geometric": _geometric_mean,
 }
 NAMES = (*_FUNCTIONS, "rank")
-# Skewed, so that no two usual aggregates agree on it.
-_SAMPLE = np.geomspace(0.03, 900, 24) + 0.01
+_TITLES = {"median": "median", "geometric": "geometric mean", "rank": "mean rank"}
+# Skewed, so that no two usual aggregates agree. A threshold or a clip may lie at any size and sign.
+_SPREAD = np.geomspace(1, 1000, 1500) + 0.01
+_SAMPLES = [_SPREAD[::200], *(s * 1000.0**n * _SPREAD for n in range(-3, 4) for s in (1, -1))]
 
 
 class Aggregate(NamedTuple):
@@ -42,11 +45,25 @@ class Aggregate(NamedTuple):
 
     def signature(self) -> list[float | str]:
         """What a study stores, to notice when it is given another aggregate."""
-        try:
-            values = [float(self(costs[:, None], 1.0)[0]) for costs in (_SAMPLE, _SAMPLE[:7])]
-        except Exception as error:  # It may be made for costs of another range or number.
-            return [type(error).__name__]
+        with warnings.catch_warnings(action="ignore"):
+            values = [self._or_nan(costs) for costs in _SAMPLES]
         return [value if math.isfinite(value) else str(value) for value in values]
+
+    def _or_nan(self, costs: Floats) -> float:
+        try:
+            return float(self(costs[:, None], 1.0)[0])
+        except Exception:  # It may be made for costs of another range or number.
+            return math.nan
+
+
+def title_of(name: str) -> str:
+    """The mean stands in for a user's own function."""
+    return _TITLES.get(name, "mean")
+
+
+def measure_of(name: str) -> str:
+    """What a table calls the values of this aggregate."""
+    return "value" if name == CUSTOM else title_of(name) + " cost" * (name != "rank")
 
 
 def aggregate_of(option: AggregateOption) -> Aggregate:

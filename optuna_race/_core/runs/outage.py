@@ -13,6 +13,8 @@ from optuna_race._core.runs.table import Run, RunTable, broke
 
 FIRST_RUNS = 12
 """A target whose first this many runs all break has never worked."""
+TRIES_OF_AN_INSTANCE = 8
+"""An instance is taken to be broken once so many unlike configurations have all failed there."""
 # The target is down after so many failed probes, and so many failures with them.
 _PROBES, _STREAK = 2, 10
 # A failure weighs 1, and more if both its candidate and its instance have worked before.

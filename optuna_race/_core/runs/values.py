@@ -7,7 +7,7 @@ import numpy as np
 
 from optuna_race._core.runs.aggregates import Aggregate
 from optuna_race._core.runs.table import RunTable
-from optuna_race._core.statistics.ranks import Floats
+from optuna_race._core.statistics.ranks import Floats, best_first
 
 
 def failure_price(best: Floats, worst: Floats) -> Floats:
@@ -74,6 +74,14 @@ def trial_values(
             own = mean_rank(table, candidates[0], slots, objective)
             values[0, objective] = table.signs[objective] * own
     return [None if np.isnan(own).any() else own.tolist() for own in values]
+
+
+def in_order(values: Mapping[int, Sequence[float] | None], signs: Sequence[float]) -> list[int]:
+    """The keys, best value first. Ties keep their order, and so do all if one has no value."""
+    keys = list(values)
+    if not keys or not all(values.values()):
+        return keys
+    return [keys[index] for index in best_first(np.array([*values.values()]) * signs)]
 
 
 def mean_rank(table: RunTable, candidate: int, slots: Sequence[int], objective: int) -> float:

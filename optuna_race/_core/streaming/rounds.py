@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from optuna_race._core.draws import Configuration, Draw, SearchSpace
-from optuna_race._core.lockstep.plan import usual_races
+from optuna_race._core.lockstep.plan import RacePlan, RaceRecord, usual_races
 from optuna_race._core.log import logger
 from optuna_race._core.runs.seeds import Purpose, generator
 from optuna_race._core.runs.table import Point
@@ -19,19 +19,13 @@ from optuna_race._core.variant import DrawSource, Role, Round, SamplerSettings
 _USUAL_CANDIDATES = 20
 
 
-class RoundRecord(NamedTuple):
-    variant: str
-    elites: list[int]
-    model: Any
-
-
-class RoundStore(Protocol):
+class RaceStore(Protocol):
     """Shares a race with the other processes of its study."""
 
-    def rounds(self, last: int) -> Iterator[tuple[int, RoundRecord]]:
-        """Races by number, from ``last`` down."""
+    def races(self, last: int) -> Iterator[RaceRecord]:
+        """From the number ``last`` down."""
 
-    def write_round(self, race: int, record: RoundRecord) -> None: ...
+    def begin_race(self, race: RaceRecord) -> None: ...
 
     def points(self, race: int) -> list[Point] | None: ...
 
@@ -59,7 +53,7 @@ class Rounds:
         self,
         stream: Stream,
         settings: SamplerSettings,
-        store: RoundStore,
+        store: RaceStore,
         refresh: Callable[[], None],
     ) -> None:
         self.settings = settings
@@ -68,7 +62,7 @@ class Rounds:
         self._store = store
         self._refresh = refresh
         self._size = settings.n_candidates or _USUAL_CANDIDATES
-        self._record = RoundRecord(settings.variant.name, [], None)
+        self._record: RaceRecord
         self._points: list[Point] | None = None
         self._repeated: int | None = None
 
@@ -92,7 +86,7 @@ class Rounds:
             if configuration.key not in stream.taken:
                 stream.taken.add(configuration.key)
                 return TrialDraw(configuration, self.race, None, None)
-        round_, role = self._round(self._record.elites, space), None
+        round_, role = self._round(self._record.plan, space), None
         whole = None if space is None else space.untried(())
         # A small space needs no model.
         if schedule is not None and (whole is None or len(whole) > _USUAL_CANDIDATES):
@@ -125,40 +119,34 @@ class Rounds:
             self._store.write_points(self.race, self._points)
         return self._points
 
-    def _round(self, elites: list[int], space: SearchSpace | None) -> Round:
-        index, n_parameters = self.race - 1, max(1, len(self._stream.table.axes))
-        return Round(
-            number=index,
-            elites=elites,
-            n_new=self._size,
-            # No end is known, so progress creeps towards 1.
-            progress=index / (index + 2 * usual_races(n_parameters)),
-            n_parameters=n_parameters,
-            realise=space.realise if space else None,
-            one_by_one=True,
-        )
+    @property
+    def _n_parameters(self) -> int:
+        return max(1, len(self._stream.table.axes))
+
+    def _round(self, plan: RacePlan, space: SearchSpace | None) -> Round:
+        return Round.of(plan, self.race - 1, self._n_parameters, space)._replace(one_by_one=True)
 
     def _keep_up(self, space: SearchSpace | None, survivors: Callable[[Floats], Mask]) -> None:
-        stream, variant = self._stream, self.settings.variant
-        if (race := stream.n_finished // self._size + 1) == self.race:
+        stream, (variant, _, seed) = self._stream, self.settings
+        if (n_done := stream.n_finished // self._size) + 1 == self.race:
             return
-        self.race, self._points = race, None
-        stored = {n: r for n, r in islice(self._store.rounds(race), 2) if r.variant == variant.name}
+        self.race, self._points = n_done + 1, None
+        latest = islice(self._store.races(self.race), 2)
+        stored = {race.number: race for race in latest if race.variant == variant.name}
         # Another process may have opened the race with trials that this one has yet to see finish.
         self._refresh()
-        if race in stored and all(c in stream.table.points for c in stored[race].elites):
-            self._record = stored[race]
+        own = stored.pop(self.race, None)
+        if own is not None and all(c in stream.table.points for c in own.plan.carried):
+            self._record = own
             return
-        model = next((record.model for n, record in stored.items() if n < race), None)
-        elites, rng = (
-            stream.elites(survivors),
-            generator(self.settings.seed, Purpose.MODEL, race - 1),
-        )
-        stream.table.leaders = elites
-        model = variant.fit(stream.table, self._round(elites, space), model, rng)
-        self._record = RoundRecord(variant.name, elites, model)
-        self._store.write_round(race, self._record)
-        if race > 1:
-            logger.info(
-                f"Race {race - 1}: after {stream.n_finished} trials the elites are {elites}."
-            )
+        stream.table.leaders = elites = stream.elites(survivors)
+        # No end is known, so progress creeps towards 1.
+        progress = n_done / (n_done + 2 * usual_races(self._n_parameters))
+        plan = RacePlan(self._size, [], 0, 0, first_test=None, carried=elites, progress=progress)
+        model = next((race.model for race in stored.values()), None)
+        rng = generator(seed, Purpose.MODEL, n_done)
+        model = variant.fit(stream.table, self._round(plan, space), model, rng)
+        self._record = RaceRecord(self.race, plan, [], model, n_done, variant.name)
+        self._store.begin_race(self._record)
+        if n_done:
+            logger.info(f"Race {n_done}: after {stream.n_finished} trials the elites are {elites}.")

@@ -6,16 +6,17 @@ Only finished trials count, so those of dead workers hold nothing up and skew no
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from optuna_race._core.draws import Configuration, Key
-from optuna_race._core.lockstep.state import Locator, TrialRecord
+from optuna_race._core.draws import Configuration, Key, Locator
 from optuna_race._core.runs.evidence import Evidence, Terms
 from optuna_race._core.runs.table import Run, has_cost
-from optuna_race._core.runs.values import ahead_of, mean_rank, trial_values
-from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks
+from optuna_race._core.runs.values import ahead_of, in_order, mean_rank, trial_values
+from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks, pareto_front
+from optuna_race._core.trials import TrialRecord
 from optuna_race._core.variant import Role, TrialRules, Variant
 
 VALUE_SLOT = -1
@@ -169,16 +170,28 @@ class Stream:
         keep = survivors(self.table.array(slots, self.rivals)[:, :, 0])
         return [candidate for candidate, kept in zip(self.rivals, keep, strict=True) if kept]
 
+    def by_value(self) -> list[int]:
+        """The candidates that completed, best first."""
+        done = sorted(self.completed, key=lambda c: self.completed[c].trial)
+        return in_order({c: self.completed[c].values for c in done}, [1.0])
+
     def standings(self, survivors: Callable[[Floats], Mask]) -> list[int]:
-        """The completed elites by their values, with the best of all among them."""
-        found = {*self.elites(survivors), *([] if self.best is None else [self.best])}
-        if not self.rivals and found:
+        """The completed elites, best first. With several objectives they are the front."""
+        done, table = self.completed, self.table
+        if table.n_objectives > 1 and done:
+            front = compress(done, pareto_front(np.array([own.values for own in done.values()])))
+            return in_order({c: done[c].values for c in front}, [1.0])
+        if done and not self.rivals:
             # None has a finite value, so they are compared on the instances that were solved.
-            known = list(self.completed)
-            values = trial_values(self.table, known, self.table.terms.aggregates)
-            order = best_first(np.array([self._minimised(own) for own in values]))
-            return [known[index] for index in order[:_RIVALS_PER_OBJECTIVE]]
-        return sorted(found, key=lambda c: self.completed[c][::-1])
+            values = trial_values(table, list(done), table.terms.aggregates)
+            found = {c: self._minimised(own) for c, own in zip(done, values, strict=True)}
+            return in_order(found, [1.0])[:_RIVALS_PER_OBJECTIVE]
+        found = {*self.elites(survivors), self.best}
+        return sorted((c for c in done if c in found), key=self._place)
+
+    def _place(self, candidate: int) -> Any:
+        """Optuna gives a tie to the first trial."""
+        return self.completed[candidate][::-1]
 
     def _rank_scale(self, objective: int) -> float:
         """Ranks worsen as the company grows, so they are scaled as the leader's was in its day."""
@@ -221,7 +234,7 @@ class Stream:
             self.completed[candidate] = done._replace(
                 values=max(done.values, self._minimised(values))
             )
-        self.best = min(self.completed, key=lambda c: self.completed[c][::-1])
+        self.best = min(self.completed, key=self._place)
 
     def _minimised(self, values: Sequence[float] | None) -> tuple[float, ...]:
         signs = self.table.signs

@@ -55,21 +55,22 @@ def optima(
 
     The rows have a value in every column, in case a condition was misjudged.
     """
-    layout, search = model.layout, _Search(model, model.functions(count, rng, doubt), count, rng)
-    search.prices = np.broadcast_to(prices, count)
+    layout = model.layout
+    climbers = _Climbers(model, model.functions(count, rng, doubt), count, rng)
+    climbers.prices = np.broadcast_to(prices, count)
     strangers = rng.random((_N_STRANGERS, len(layout.names)))
     kept = rng.random(strangers.shape) > _rates(len(layout.names), _N_STRANGERS, rng)
     strangers = np.where(kept & ~np.isnan(layout.origin), layout.origin, strangers)
     pool = np.vstack([layout.rows, strangers])
     spare = np.where(np.isnan(layout.origin), rng.random(pool.shape), layout.origin)
     pool = np.where(np.isnan(pool), spare, pool)
-    scores, starts = search.scores(pool, None), []
+    scores, starts = climbers.scores(pool, None), []
     for column in scores.T:
         starts.append(column.argmin())
         scores[starts[-1]] = np.inf
     rows = pool[starts]
     for _ in range(n_steps):
-        rows = search.climbed(rows)
+        rows = climbers.climbed(rows)
     as_run = layout.as_run(rows)
     return np.where(np.isnan(as_run), rows, as_run)
 
@@ -78,16 +79,16 @@ def earlier_optima(model: Model, rng: np.random.Generator) -> Floats:
     """The best configuration by each earlier study's model, unless a candidate is as good by it."""
     layout = model.layout
     hints = layout.known.hints
-    search = _EarlierSearch(model, model.possible, hints.shape[1], rng)
+    climbers = _EarlierClimbers(model, model.possible, hints.shape[1], rng)
     rows = layout.rows[hints.argmin(axis=0)]
     rows = np.where(np.isnan(rows), np.nan_to_num(layout.origin, nan=0.5), rows)
     for _ in range(_EARLIER_STEPS):
-        rows = search.climbed(rows)
-    reached = search.scores(rows, np.arange(len(rows)))[:, 0]
-    return np.asarray(rows[reached < search.scores(layout.rows, None).min(axis=0) - _LEAST_GAIN])
+        rows = climbers.climbed(rows)
+    reached = climbers.scores(rows, np.arange(len(rows)))[:, 0]
+    return np.asarray(rows[reached < climbers.scores(layout.rows, None).min(axis=0) - _LEAST_GAIN])
 
 
-class _Search:
+class _Climbers:
     """Climber number ``i`` climbs function number ``i``, under its own trade-off."""
 
     prices: Floats
@@ -155,7 +156,7 @@ class _Search:
         return np.where(columns[:, :, None] == np.arange(width), new[:, :, None], rows), columns
 
 
-class _EarlierSearch(_Search):
+class _EarlierClimbers(_Climbers):
     """Its functions are the scores that earlier studies predict."""
 
     def scores(self, rows: Floats, which: Indices | None) -> Floats:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from optuna_race._core.lockstep.capping import Limits, rounded
+from optuna_race._core.lockstep.capping import Limits, rounded_up
 from optuna_race._core.lockstep.plan import RacePlan, pilot_plan
 from optuna_race._variants.guided.instances import Instances
 from optuna_race._variants.guided.phase import (
@@ -128,7 +128,7 @@ class Search(Phase):
             return None
         capping, cutoff, spent, total = self._now.time_budget
         highest = max(total * _PART_OF_TOTAL, spent * _PART_OF_SPENT) + capping.min_time
-        return highest if (highest := rounded(capping, highest)) < cutoff else None
+        return highest if (highest := rounded_up(capping, highest)) < cutoff else None
 
     def _whole(self, n_slots: int) -> int:
         block = self._supply.block_size

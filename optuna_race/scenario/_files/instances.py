@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from optuna_race._study.files import files_beneath, is_ours
 from optuna_race.scenario._text import MAX_LIST_BYTES, Line, ScenarioError, read_lines, split_words
 
 
@@ -58,16 +59,6 @@ def _words(line: str, folder: Path | None, exec_dir: Path) -> tuple[str, ...]:
     return (prefix + words[0], *words[1:])
 
 
-def is_ours(path: Path, journal: Path | None) -> bool:
-    """A journal, its locks or its report, which may turn up among the instances."""
-    if journal is not None and path.name.startswith(journal.stem):
-        own = journal.resolve()
-        if path.resolve() in (own, Path(f"{own}.lock"), own.with_suffix(".html")):
-            return True
-    is_report = path.suffix == ".html" and path.with_suffix(".journal").exists()
-    return is_report or bool(re.search(r"\.journal(\.lock)?$|\.[\da-f]{8}\.driver$", path.name))
-
-
 def from_folder(folder: Path, id_suffix: str, journal: Path | None) -> list[Instance]:
     names = [name for name in files_beneath(folder) if not is_ours(folder / name, journal)]
     if not names:
@@ -76,19 +67,3 @@ def from_folder(folder: Path, id_suffix: str, journal: Path | None) -> list[Inst
         Instance(f"{number}{id_suffix}", name, (str(folder / name),))
         for number, name in enumerate(names, start=1)
     ]
-
-
-def files_beneath(folder: Path) -> list[str]:
-    """Sorted. Hidden files are left out, as R leaves them out."""
-    names = []
-    seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in seen
-        ]
-        inner = Path(parent).relative_to(folder)
-        names += [(inner / name).as_posix() for name in files if not name.startswith(".")]
-    return sorted(names)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from optuna_race._core.log import logger
-from optuna_race.scenario._files.instances import Instance, files_beneath
+from optuna_race._study.files import file_digest, files_beneath
+from optuna_race.scenario._files.instances import Instance
 from optuna_race.scenario._text import ScenarioError
 
 # A file that changed this recently could change again and keep its time.
@@ -87,8 +88,7 @@ class Contents:
         if self._n_bytes < _WORTH_A_MESSAGE_BYTES <= self._n_bytes + size:
             logger.info("Reading the instances once, to know them by their contents.")
         self._n_bytes += size
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return file_digest(path)
 
 
 def digest_of(texts: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """A scenario's runner as a `RaceObjective`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from optuna_race._core.runs.table import Run
 from optuna_race._frontends.objective import RaceObjective
@@ -63,11 +63,13 @@ class ScenarioObjective(RaceObjective):
             ordinals=scenario.parameters.ordinals,
         )
         self._runner = scenario.runner
-        usual = {field.name: getattr(self._problem, field.name) for field in fields(Problem)}
-        usual["space"] = DistinctSpace(scenario.runner)
-        usual["n_parameters"] = scenario.parameters._n_tuned
-        usual["exclusive"] = scenario.exclusive
-        self._problem = _ScenarioProblem(**usual, scenario=scenario)
+        self._problem = self._problem.extended(
+            _ScenarioProblem,
+            space=DistinctSpace(scenario.runner),
+            n_parameters=scenario.parameters._n_tuned,
+            exclusive=scenario.exclusive,
+            scenario=scenario,
+        )
 
     def _score(self, instance_index: int, seed: int, candidates: list[int]) -> list[Result] | None:
         if self._runner.evaluator is None:

@@ -94,7 +94,7 @@ def find_study(
     return study, _checked(scenario, study)
 
 
-def earlier_studies(journal: Path, own: optuna.Study) -> list[optuna.Study]:
+def studies_in(journal: Path, own: optuna.Study) -> list[optuna.Study]:
     """The studies of a journal, less `own`."""
     if not journal.is_file():
         if stored.WARM_START.format(0) not in _attrs(own):
