@@ -132,8 +132,8 @@ class CheckedFollower:
             columns.append(self._call("follower_constraints", y, x))
         if self._problem.follower_equalities is not None:
             misses = self._call("follower_equalities", y, x)
-            misses[np.abs(misses) <= EQUALITY_ROUNDING] = 0.0
-            columns += [misses, -misses]
+            # Rounding a miss to 0 would distort slopes, and the KKT test would pass wrongly.
+            columns += [misses - EQUALITY_ROUNDING, -misses - EQUALITY_ROUNDING]
         values = np.concatenate(columns, axis=1)
         is_defined = (np.abs(values) < HUGE).all(axis=1)
         self._was_defined = self._was_defined or bool(is_defined.any())

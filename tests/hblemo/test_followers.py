@@ -10,6 +10,8 @@ from optuna.distributions import IntDistribution as Whole
 from scipy.optimize import linprog
 
 from hblemo_sampler import BilevelProblem, HBLEMOSampler, archive
+from hblemo_sampler._algorithm.local_search import local_search
+from hblemo_sampler._follower import CheckedFollower
 from tests.hblemo.toy import UNIT, certified, minimise
 
 # Arcs of a network from node 0 to node 3. The leader's toll is on the third.
@@ -55,6 +57,22 @@ def test_every_certified_flow_in_a_toll_network_is_the_cheapest(constraints):
         assert flow @ arc_costs(toll) == pytest.approx(cheapest, abs=1e-4)
         assert np.abs(imbalance(None, np.array(flow))).max() < 1e-5
     assert -3.5001 < study.best_value < -3.2
+
+
+@pytest.mark.parametrize("toll", [3.502, 3.508])
+@pytest.mark.parametrize("arc", range(6))
+@pytest.mark.parametrize("miss", [1e-13, 9e-13, 7e-12])
+def test_rounding_errors_in_equalities_do_not_certify_a_slightly_dearer_route(toll, arc, miss):
+    problem = BilevelProblem(
+        {"toll": Real(0, 6)},
+        {f"arc{i}": UNIT for i in range(6)},
+        lambda y, x: x @ arc_costs(y["toll"]),
+        follower_equalities=imbalance,
+    )
+    dearer = np.abs([1, 0, 1, 0, 0, 0] - miss * np.eye(6)[arc])
+    evaluate = CheckedFollower(problem).at(np.array([toll / 6]))
+    end, is_certified = local_search(evaluate, dearer, np.array([7.0]))
+    assert is_certified and end.f[0] == pytest.approx(5.5, abs=1e-6)
 
 
 @pytest.mark.parametrize("as_pair", [False, True])

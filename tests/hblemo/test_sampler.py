@@ -104,11 +104,15 @@ def test_failed_and_pruned_trials_do_not_stall_the_search(variant):
         return (float("inf"), 0.5) if trial.number % 50 == 2 else values
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = new_study(variant=variant)
-    study.optimize(unreliable, n_trials=600, catch=RuntimeError)
+    distances = []
+    for seed in range(3):
+        study = new_study(variant=variant, seed=seed)
+        study.optimize(unreliable, n_trials=600, catch=RuntimeError)
+        assert max(map(toy.reply_error, study.best_trials)) < 1e-4
+        assert sum(trial.number >= 300 for trial in archive(study)) >= 3
+        distances.append(toy.distance(toy.FRONT, archive(study)))
     # How much of the front the published variant covers by now is luck; that it goes on is not.
-    assert_solved(study, limit=0.1 if variant == "frugal" else np.inf)
-    assert sum(trial.number >= 300 for trial in archive(study)) >= 3
+    assert variant == "published" or np.median(distances) < 0.1
 
 
 def test_threads_share_one_search():

@@ -61,7 +61,9 @@ def test_own_data_is_tested_on_rows_that_the_run_never_saw():
     y[0] = 1e6
     run = NeatGPObjective([(X, y)], n_generations=1).run
     results = [run(NeatGPObjective.MANUAL, (X, y), seed) for seed in range(20)]
-    has_outlier = {(r.cost > 1e4, r.metrics["test_rmse"] > 1e4) for r in results}
+    # A formula that was bent to the outlier may be far off on the test rows too, by another amount.
+    among_ten = pytest.approx(1e6 / 10**0.5, rel=1e-4)
+    has_outlier = {(r.cost > 1e4, r.metrics["test_rmse"] == among_ten) for r in results}
     assert has_outlier == {(True, False), (False, True)}
     given = run(NeatGPObjective.MANUAL, (X[1:], y[1:], X[:1], y[:1]), 0)
     assert given.cost < 10 and given.metrics["test_rmse"] == pytest.approx(1e6, rel=1e-3)

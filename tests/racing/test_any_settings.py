@@ -26,7 +26,7 @@ def check(seed, max_target_time=None):
     def target(config, instance, seed):
         own = random.Random(str(sorted(config.items())))
         luck = random.Random(f"{own.random()} {instance} {0 if deterministic else seed}")
-        if len(run.calls) > 1 and luck.random() < failing:
+        if luck.random() < failing and run.calls[-1] != run.calls[0]:
             return math.nan
         return [own.random() + noise * luck.random() for _ in range(n_objectives)]
 

@@ -123,7 +123,11 @@ def test_a_dead_worker_costs_a_retry_and_a_deadly_run_only_itself(tmp_path):
     (failed,) = (run for run in runs(study) if run.status != "ok")
     assert (failed.trial, failed.instance) == (2, 0)
     assert "worker died" in failed.error
-    assert len(runs(study)) == 30
+
+    def gentle(config, instance, seed, *, context):
+        return np.nan if (context.candidate, instance) == (2, 0) else config["x"]
+
+    assert len(runs(study)) == len(runs(raced(light(gentle, range(2)), max_runs=30)))
 
 
 @pytest.fixture
