@@ -100,17 +100,18 @@ def test_the_best_of_eight_is_found_on_right_or_wrong_scores():
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_budget_that_is_left_goes_to_a_close_pair_but_not_to_a_clear_one(deterministic):
-    def n_runs(gap):
+    def n_runs(gap, seed=0):
         def run(x, instance, seed):
             return gap * x + random.Random(f"{x} {instance if deterministic else seed}").random()
 
         suggest = lambda trial: trial.suggest_int("x", 0, 1)  # noqa: E731
         objective = RaceObjective(suggest, run, range(500), deterministic=deterministic)
-        optimize(study := new_study("guided"), objective, max_runs=900)
+        optimize(study := new_study("guided", seed=seed), objective, max_runs=900)
         return len(runs(study))
 
     assert n_runs(5) < 100
-    assert n_runs(0) > 890
+    # Now and then, luck makes one of two equals look clearly better.
+    assert np.median([n_runs(0, seed) for seed in range(3)]) > 890
 
 
 def test_an_unknown_aggregate_and_a_negative_geometric_cost_are_named():

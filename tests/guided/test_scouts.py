@@ -50,7 +50,8 @@ def test_most_trials_are_short_and_they_cover_the_slots_evenly():
     study.optimize(objective(), n_trials=120)
     assert np.median(lengths(study.trials)) == 2
     by_slot = Counter(run.slot for run in runs(study))
-    assert max(by_slot.values()) < 1.5 * min(by_slot.values())
+    counts = [by_slot[slot] for slot in range(N_SLOTS)]
+    assert np.abs(counts / np.mean(counts) - 1).max() < 0.5
     assert set(lengths(study.get_trials(states=[TrialState.COMPLETE]))) == {N_SLOTS}
     # A challenger gets half of the slots before the test may drop it.
     assert min(lengths(study.trials[79::20])) >= N_SLOTS // 2

@@ -189,10 +189,10 @@ def test_a_new_sampler_breeds_from_the_stored_trials_instead_of_starting_again()
         return sum((trial.suggest_float(name, 0, 1) - 0.3) ** 2 for name in "uvw")
 
     bilevel = BilevelProblem(dict.fromkeys("uvw", UNIT), {})
-    study = solve(bowl, 200, bilevel, directions=["minimize"])
+    study = solve(bowl, 100, bilevel, directions=["minimize"])
     study.sampler = HBLEMOSampler(bilevel, seed=0)
     study.optimize(bowl, n_trials=9)
-    assert sorted(trial.value for trial in study.trials[200:])[4] < 0.01
+    assert sorted(trial.value for trial in study.trials[100:])[4] < 0.01
 
 
 def test_two_workers_with_one_seed_take_turns_on_a_database(tmp_path):

@@ -1,5 +1,7 @@
 """What the search finds, on problems of every shape."""
 
+from itertools import groupby
+
 import numpy as np
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -179,9 +181,9 @@ def test_without_local_search_replies_are_non_dominated_in_their_own_run(variant
     found = [trial for trial in study.trials if is_certified(trial)]
     assert len(found) > 20
     assert 1e-5 < np.median([toy.reply_error(trial) for trial in found]) < 0.05
-    first_run = [t.params for t in found[:3] if t.params["y"] == found[0].params["y"]]
-    f = toy.follower(first_run[0], np.array([[p["a"], p["b"]] for p in first_run]))
-    assert len(f) == 3
+    by_y = groupby((trial.params for trial in found), key=lambda params: params["y"])
+    run = next(replies for _, group in by_y if len(replies := [*group][:3]) == 3)
+    f = toy.follower(run[0], np.array([[p["a"], p["b"]] for p in run]))
     assert not (f[:, None] < f).all(axis=2).any()
 
 

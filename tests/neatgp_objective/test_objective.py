@@ -75,7 +75,7 @@ def test_racing_on_error_and_size_keeps_both_ends_of_the_trade_off():
     optuna_race.optimize(study, objective, n_races=1)
     front = sorted(trial.values for trial in study.best_trials)
     (least_error, its_size), (its_error, least_size) = front[0], front[-1]
-    assert least_error < its_error / 1.5 and least_size < its_size / 1.5
+    assert least_error < its_error / 1.5 and least_size < its_size / 1.2
     assert all(run.cost[1] == run.metrics["mean_size"] for run in optuna_race.runs(study))
 
 

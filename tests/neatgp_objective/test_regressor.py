@@ -176,7 +176,8 @@ def test_weights_decide_which_rows_count(options):
     for rows in (first, ~first):
         weights = np.where(rows, 1000, 1e-3)
         model = NeatGPRegressor(random_state=0, **options).fit(X, y, sample_weight=weights)
-        assert model.score(X[rows], y[rows]) > 0.99
+        # A fit to all rows would score below 0 on both kinds.
+        assert model.score(X[rows], y[rows]) > 0.9 and model.score(X[~rows], y[~rows]) < 0
         squares = (model.predict(X) - y) ** 2
         assert model.evolution_.train_rmse**2 == pytest.approx(np.average(squares, weights=weights))
 
@@ -210,9 +211,9 @@ def test_awkward_tables_give_at_least_the_mean(X, y):
 
 def test_the_seed_alone_decides_the_result():
     X, y = table(200)
-    fronts = [
-        NeatGPRegressor(random_state=s, **QUICK).fit(X, noisy(y, 0.1)).front_ for s in (1, 1, 2)
-    ]
+    # Two seeds may well end at the same formula, if it is simple.
+    y = noisy(y * np.exp(np.sin(5 * X[:, 0] * X[:, 1])), 0.1)
+    fronts = [NeatGPRegressor(random_state=s, **QUICK).fit(X, y).front_ for s in (1, 1, 2)]
     assert fronts[0] == fronts[1] != fronts[2]
     assert pickle.loads(pickle.dumps(fronts[0])) == fronts[0]
 

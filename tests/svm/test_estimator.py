@@ -55,10 +55,10 @@ def test_with_a_rare_class_the_front_reaches_the_class_weighted_classifier():
     rng = np.random.default_rng(0)
     y = (np.arange(20_000) % 25 == 0).astype(int)
     X = rng.normal(size=(20_000, 2)) + 1.2 * y[:, None]
-    model = BilevelSVC(formulation=1, n_trials=25, cv=3, random_state=0).fit(X[:750], y[:750])
+    model = BilevelSVC(formulation=1, n_trials=25, cv=3, random_state=0).fit(X[:1500], y[:1500])
     # By the normal distribution the best possible is 0.80, and the best F1 comes with about 0.70.
     even = model.select("balanced_accuracy")
-    assert balanced_accuracy_score(y[750:], even.predict(X[750:])) > 0.76
+    assert balanced_accuracy_score(y[1500:], even.predict(X[1500:])) > 0.76
 
 
 def test_select_gives_what_a_fit_with_that_scoring_would(imbalanced):
