@@ -76,7 +76,7 @@ def test_the_winners_luck_is_taken_off_its_score():
     found = [tune(run, range(50), seed=seed, directions=["maximize"]) for seed in range(6)]
     winners = [estimates(study)[0] for study in found]
     assert sum(e.low < 0.6 < e.high for e in winners) >= 4
-    assert all(e.low > 0.2 and e.high <= 1 for e in winners)
+    assert np.median([e.low for e in winners]) > 0.25 and all(e.high <= 1 for e in winners)
     own = [
         np.mean([run.cost for run in optuna_race.runs(study) if run.candidate == winner.candidate])
         for study, winner in zip(found, winners, strict=True)

@@ -10,7 +10,8 @@ from tests.hblemo import toy
 def study():
     """Its trials include wrong replies and trials that break the leader's constraint."""
     objective = problems.load("TP1")
-    return toy.solve(objective, 400, objective.problem, variant="published")
+    options = toy.WIDE_START["published"]
+    return toy.solve(objective, 1000, objective.problem, variant="published", **options)
 
 
 def numbers(trials):
