@@ -173,10 +173,46 @@ def test_an_instance_that_seemed_broken_counts_once_someone_solves_it():
     assert elites(study)[0].params == {"x0": 0.1}
 
 
-def test_a_short_stream_with_a_broken_instance_still_names_its_best():
-    study = new_study()
-    study.optimize(bowl(run=lambda c, i, s: crash() if i == 4 else distance(c)), n_trials=5)
-    assert elites(study)[0].params == min((t.params for t in study.trials), key=distance)
+@pytest.mark.parametrize("variant", ["guided", "irace"])
+def test_a_crash_that_most_configurations_share_is_not_taken_for_chance(variant):
+    study = new_study(variant, pruner=optuna.pruners.NopPruner())
+    for x in (0.9, 0.99, 0.4, 0.93, 0.51, 0.8, 0.6):
+        study.enqueue_trial({"x0": x})
+    study.optimize(bowl(1, [1, 1000], crashes_when_large), n_trials=7)
+    assert study.best_params == {"x0": 0.4}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("n_slots", [10, 20])
+def test_a_chance_failure_on_the_large_instance_does_not_flatter_a_trial(sign, n_slots):
+    def run(config, size, seed):
+        is_new = (config["x0"], size) not in seen
+        seen.add((config["x0"], size))
+        if is_new and size == unlucky[config["x0"]]:
+            raise ConnectionError
+        return sign * size * (1 + config["x0"])
+
+    seen, sizes = set(), [*range(1, 10), 1000]
+    unlucky = {0.5: None, 0.3: 1, 0.7: 2, 0.2: 3, 0.9: 4, 0.1: 5, 0.4: 6, 0.6: 1000}
+    direction = "minimize" if sign > 0 else "maximize"
+    study = new_study(pruner=optuna.pruners.NopPruner(), direction=direction)
+    for x in unlucky:
+        study.enqueue_trial({"x0": x})
+    study.optimize(bowl(1, sizes, run, n_slots=n_slots), n_trials=len(unlucky))
+    assert study.best_params == {"x0": 0.1}
+    assert study.best_value == pytest.approx(sign * 1.1 * np.mean(sizes), rel=0.01)
+
+
+@pytest.mark.parametrize("broken", range(10))
+@pytest.mark.parametrize(("fail", "cutoff"), [(crash, None), (lambda: 5, 5)])
+def test_a_short_stream_with_a_broken_instance_still_names_its_best(broken, fail, cutoff):
+    def run(config, instance, seed):
+        return fail() if instance == broken % 5 else config["x0"]
+
+    study = new_study(seed=broken // 5)
+    study.optimize(bowl(1, range(5), run, cutoff=cutoff, n_slots=5), n_trials=6)
+    best = {"x0": min(trial.params["x0"] for trial in study.trials)}
+    assert elites(study)[0].params == study.best_params == best
 
 
 @pytest.mark.parametrize("costs", [[3, 5], [0, 0], [-4, -1], [-2, 0], [7, 7], [1e308, 1e308]])

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import optuna
 import pytest
 from scipy import stats
 
@@ -50,7 +51,8 @@ def test_pure_noise_is_rarely_called_a_gain(aggregate, n_seeds):
     def run(config, instance, seed):
         return noise(config, instance) + noise(config, seed)
 
-    study, objective = new_study(n_candidates=3), bowl(run=run, aggregate=aggregate)
+    study = new_study("original", n_candidates=3, pruner=optuna.pruners.NopPruner())
+    objective = bowl(run=run, aggregate=aggregate)
     optimize(study, objective, n_races=1)
     assert len(elites(study)) == 3
     claims = 0

@@ -314,7 +314,7 @@ def test_capped_and_failed_runs_are_taken_over_into_a_database(tmp_path):
         return math.nan if config["x"] < 0.15 else min(run(config, instance, seed), context.bound)
 
     objective = RaceObjective(suggest, timed, [1, 2, 3], cutoff=12, penalty=10)
-    earlier = raced(objective, 120, capping=True)
+    earlier = raced(objective, 120, capping=optuna_race.Capping(slack=1))
     assert {"capped", "failed"} <= {run.status for run in optuna_race.runs(earlier)}
     study = new_study(storage=f"sqlite:///{tmp_path}/new.db")
     raced(objective, 50, study, capping=True, warm_start=earlier)

@@ -14,7 +14,14 @@ import numpy as np
 from optuna_race._core.draws import Configuration, Key, Locator
 from optuna_race._core.runs.evidence import Evidence, Terms
 from optuna_race._core.runs.table import Run, has_cost
-from optuna_race._core.runs.values import ahead_of, in_order, mean_rank, trial_values
+from optuna_race._core.runs.values import (
+    ahead_of,
+    comparable,
+    in_order,
+    mean_rank,
+    trial_values,
+    values_of,
+)
 from optuna_race._core.statistics.ranks import Floats, Mask, best_first, mean_ranks, pareto_front
 from optuna_race._core.trials import TrialRecord
 from optuna_race._core.variant import Role, TrialRules, Variant
@@ -118,25 +125,47 @@ class Stream:
             return None
         costs = self.table.costs
         steps = sorted(reports.keys() & costs[self.rivals[0]].keys())
+        at_end = len(steps) == len(costs[self.rivals[0]])
+        steps = [step for step in steps if self._tells_apart(step, reports[step])]
         if len(steps) < first_test:
             return None
         rivals = [c for c in self.rivals if all(step in costs[c] for step in steps)]
         own = np.array([self.table.signs[0] * reports[step] for step in steps])
         own[~np.isfinite(own)] = np.inf
         both = np.column_stack([self.table.array(steps, rivals)[:, :, 0], own])
-        at_end = len(steps) == len(costs[self.rivals[0]])
         return self.rules.verdict(None if at_end else role, number, both, lambda: survivors(both))
 
-    def values(self, candidate: int, unless: Collection[int]) -> list[float] | None:
-        """Of a trial that has run every slot."""
+    def _tells_apart(self, step: int, cost: float) -> bool:
+        """Not if the trial has failed or timed out there just as all its rivals did."""
         table = self.table
-        (values,) = trial_values(table, [candidate], table.terms.aggregates, unless)
+        own = table.signs[0] * cost if math.isfinite(cost) else math.inf
+        runs = [run for c in self.rivals if (run := table.runs[c].get(step))]
+        return any(run.status == "ok" or own != table.costs[run.candidate][step][0] for run in runs)
+
+    def values(self, candidate: int, excused: Collection[int]) -> list[float] | None:
+        """Of a trial that has run every slot, and failed on the ``excused`` by chance."""
+        table, aggregates = self.table, self.table.terms.aggregates
+        # Leaving such a slot out would flatter the trial if the instance is a large one.
+        likely = {slot: self._likely_cost(candidate, slot) for slot in excused}
+        likely = {slot: cost for slot, cost in likely.items() if cost is not None}
+        (values,) = trial_values(table, [candidate], aggregates, likely)
         if values is None:
             return None
-        for objective, aggregate in enumerate(table.terms.aggregates):
-            if aggregate.name == "rank":
-                values[objective] *= self._rank_scale(objective)
-        return values
+        slots, costs = comparable(table, [candidate])
+        filled = [[likely.get(slot, own)] for slot, (own,) in zip(slots, costs, strict=True)]
+        (whole,) = values_of(np.array(filled), table.signs, aggregates).tolist()
+        return [
+            values[objective] * self._rank_scale(objective) if aggregate.name == "rank" else value
+            for objective, (aggregate, value) in enumerate(zip(aggregates, whole, strict=True))
+        ]
+
+    def _likely_cost(self, candidate: int, slot: int) -> Sequence[float] | None:
+        """Its own on that instance, or else a rival's, unless it has failed there repeatedly."""
+        table, own = self.table, self.table.runs[candidate]
+        alike = [s for s, run in own.items() if run.instance == own[slot].instance]
+        pairs = [(candidate, s) for s in alike]
+        pairs += [(c, slot) for c in self.rivals if len(alike) == 1 and table.has(c, slot)]
+        return next((table.costs[c][s] for c, s in pairs if has_cost(table.runs[c][s])), None)
 
     def to_store(self, candidate: int, values: list[float]) -> list[float]:
         """The best trial gets a value that makes it Optuna's best too."""

@@ -46,12 +46,12 @@ class Search(Phase):
         look = instances.second_look()
         look = look if look and len(look.carried) < spare else None
         plan = look or instances.survey(self._total, spare)
-        limits = Limits(None, self._ceiling())
+        limits = Limits(None, self._ceiling(), self._time_share())
         return plan and dataclasses.replace(plan, limits=limits, overlap=self._overlap())
 
     def _search(self, instances: Instances, rng: np.random.Generator) -> RacePlan | None:
         """``None`` if it would eat into the budget of the closing phase."""
-        now, time_share, (size, length) = self._now, None, self._shape()
+        now, (size, length) = self._now, self._shape()
         if now.remaining is not None:
             # The open races will leave some of the runs that are held for them.
             unused = int((1 - self._share_used()) * sum(r.most_runs for r in now.open_races))
@@ -65,8 +65,6 @@ class Search(Phase):
             if spare < least or spare // length < min(size, _MIN_SIZE):
                 return None
             size = min(size, spare // length)
-            # Under a budget of time `remaining` is a guess, which one hard instance can overturn.
-            time_share = 1 - self._reserve() / self._total
         n_elites = min((1 if size < 8 else 2) * self._evidence.n_objectives**2, max(1, size // 3))
         picked, slots = instances.picked(length, rng), self._new_slots(length)
         slots = [slot for slot in slots if slot not in picked][: length - len(picked)]
@@ -87,7 +85,7 @@ class Search(Phase):
             min_survivors=n_elites,
             max_elites=n_elites,
             progress=now.spent / (self._total + 1) if now.remaining is not None else 0.0,
-            limits=Limits(SLACK, self._ceiling(), time_share),
+            limits=Limits(SLACK, self._ceiling(), self._time_share()),
             overlap=self._overlap(),
         )
 
@@ -129,6 +127,10 @@ class Search(Phase):
         capping, cutoff, spent, total = self._now.time_budget
         highest = max(total * _PART_OF_TOTAL, spent * _PART_OF_SPENT) + capping.min_time
         return highest if (highest := rounded_up(capping, highest)) < cutoff else None
+
+    def _time_share(self) -> float | None:
+        """Under a budget of time `remaining` is a guess, which one hard instance can overturn."""
+        return None if self._now.remaining is None else 1 - self._reserve() / max(self._total, 1)
 
     def _whole(self, n_slots: int) -> int:
         block = self._supply.block_size
