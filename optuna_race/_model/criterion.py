@@ -28,7 +28,8 @@ _SUSPICION = 1.0
 # unlike most on its instance, up to a limit.
 _FLATTERY, _MOST_FLATTERY = 0.35, 6.0
 # Who fails at most this many times as often as the most reliable do is not to blame.
-_TOLERATED, _RELIABLE = 2.0, 0.1
+# Those are this share of the candidates, or this many if that is fewer.
+_TOLERATED, _RELIABLE, _FEW = 2.0, 0.1, 2
 
 
 class Risk(NamedTuple):
@@ -206,7 +207,9 @@ class Criterion:
         # One rejection takes a candidate out, so each instance is another chance of that.
         weight = len(chance.levels) if kind == "rejections" else 1
         rates = weight * chance.on_average(chance.posterior.fitted[0])
-        free = _TOLERATED * min(float(np.quantile(rates, _RELIABLE)), chance.rate)
+        # A search that settles where runs fail must not make failing the standard.
+        reliable = np.quantile(rates, min(_RELIABLE, _FEW / len(rates)))
+        free = _TOLERATED * min(float(reliable), chance.rate)
         n_bad, n_good = np.bincount(who, bad, n), np.bincount(who, ~bad, n)
         recurs = np.maximum(n_good == 0, (n_bad * n_good).any())
         self.risks.append(Risk(chance, losses, weight, free, recurs.astype(float)))

@@ -44,12 +44,26 @@ def test_the_winner_does_not_crash_on_the_one_large_instance(variant):
 @pytest.mark.parametrize("variant", ["irace", "gaussian", "original", "elitism"])
 def test_nor_if_those_who_can_solve_it_had_left_before_it_came_up(variant):
     def run(config, size, seed):
+        if size == 20 and config["x0"] < 0.3:
+            raise MemoryError
+        return size * (1 + config["x0"])
+
+    # Several of the first candidates can solve it. A single success might be luck.
+    objective = bowl(1, [1, 2, 3, 1, 2, 20], run, shuffle=False)
+    optimize(study := new_study(variant), objective, max_runs=400)
+    assert study.best_params["x0"] >= 0.3
+
+
+def test_nor_if_nine_candidates_in_ten_crash_there():
+    def run(config, size, seed):
         if size == 20 and config["x0"] < 0.5:
             raise MemoryError
         return size * (1 + config["x0"])
 
-    objective = bowl(1, [1, 2, 3, 1, 2, 20], run, shuffle=False)
-    optimize(study := new_study(variant), objective, max_runs=400)
+    study = new_study("gaussian", n_candidates=50)
+    for x in [*(step / 100 for step in range(46)), 0.6, 0.7, 0.8, 0.9]:
+        study.enqueue_trial({"x0": x})
+    optimize(study, bowl(1, [20, 1, 2, 3], run, shuffle=False), n_races=1)
     assert study.best_params["x0"] >= 0.5
 
 
