@@ -215,8 +215,8 @@ class Stream:
             values = trial_values(table, list(done), table.terms.aggregates)
             found = {c: self._minimised(own) for c, own in zip(done, values, strict=True)}
             return in_order(found, [1.0])[:_RIVALS_PER_OBJECTIVE]
-        found = {*self.elites(survivors), self.best}
-        return sorted((c for c in done if c in found), key=self._place)
+        kept = {*self.elites(survivors), self.best}
+        return sorted((c for c in done if c in kept), key=self._place)
 
     def _place(self, candidate: int) -> Any:
         """Optuna gives a tie to the first trial."""
